@@ -1,7 +1,6 @@
 package surehoptest
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -13,7 +12,6 @@ import (
 	"github.com/surehop/surehop/consumer"
 	"github.com/surehop/surehop/internal/handling"
 	"github.com/surehop/surehop/internal/retry"
-	"github.com/surehop/surehop/internal/wire"
 )
 
 // NoBroker returns a client that is good only for making a consumer for [Drive].
@@ -56,12 +54,12 @@ func Drive(ctx context.Context, c *consumer.Consumer, msgs ...surehop.Message) (
 	outcomes := make([]Outcome, len(msgs))
 	open := make([]*driven, len(msgs))
 	for i, msg := range msgs {
-		delivered, err := throughBroker(msg)
+		sent, err := seal(&msg)
 		if err != nil {
 			return nil, fmt.Errorf("surehoptest: message %d: %w", i, err)
 		}
 		d := &driven{outcome: &outcomes[i]}
-		d.Delivery = &surehop.Delivery{Message: delivered, Attempt: 1, Queue: judge.Queue}
+		d.Delivery = &surehop.Delivery{Message: sent.open(), Attempt: 1, Queue: judge.Queue}
 		if d.key, err = judge.OrderKeyOf(d.Delivery, zap.NewNop()); err != nil {
 			d.Verdict = judge.Refused(err)
 			d.conclude()
@@ -77,18 +75,6 @@ func Drive(ctx context.Context, c *consumer.Consumer, msgs ...surehop.Message) (
 			return nil, fmt.Errorf("surehoptest: %w", err)
 		}
 	}
-}
-
-// throughBroker returns msg as a consumer would get it.
-func throughBroker(msg surehop.Message) (surehop.Message, error) {
-	msg.ID = cmp.Or(msg.ID, wire.NewID())
-	envelope, err := wire.AppendEnvelope(nil, (*wire.Message)(&msg))
-	if err != nil {
-		return msg, err
-	}
-	delivered, err := wire.ParseEnvelope(envelope)
-	delivered.Body = slices.Clone(msg.Body)
-	return surehop.Message(delivered), err
 }
 
 // driven is a message on its way to an outcome.

@@ -1,7 +1,6 @@
 package surehoptest
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -9,7 +8,6 @@ import (
 	"sync"
 
 	"github.com/surehop/surehop"
-	"github.com/surehop/surehop/internal/wire"
 	"github.com/surehop/surehop/publisher"
 )
 
@@ -39,13 +37,10 @@ type Publisher struct {
 	mu      sync.Mutex
 	next    []Fault
 	rule    func(surehop.Message) Fault
-	arrived []stored
+	arrived []sealed
 }
 
 var _ publisher.Interface = (*Publisher)(nil)
-
-// stored is a message in a form that nobody else can change.
-type stored struct{ envelope, body []byte }
 
 // FailNext gives faults to the next valid messages, one each and in order,
 // after those of earlier calls.
@@ -70,9 +65,7 @@ func (p *Publisher) Messages() []surehop.Message {
 	defer p.mu.Unlock()
 	msgs := make([]surehop.Message, len(p.arrived))
 	for i, s := range p.arrived {
-		msg, _ := wire.ParseEnvelope(s.envelope) // written by send
-		msg.Body = bytes.Clone(s.body)
-		msgs[i] = surehop.Message(msg)
+		msgs[i] = s.open()
 	}
 	return msgs
 }
@@ -107,10 +100,7 @@ func (p *Publisher) PublishBatch(ctx context.Context, msgs []surehop.Message) []
 
 // send gives msg its ID and its result. A hindrance keeps it from being sent.
 func (p *Publisher) send(ctx context.Context, msg *surehop.Message, hindrance error) error {
-	if msg.ID == "" {
-		msg.ID = wire.NewID()
-	}
-	envelope, err := wire.AppendEnvelope(nil, (*wire.Message)(msg))
+	sent, err := seal(msg)
 	if err != nil {
 		return Invalid.result(msg, err)
 	}
@@ -121,7 +111,7 @@ func (p *Publisher) send(ctx context.Context, msg *surehop.Message, hindrance er
 	if fault == NoFault || fault == UnconfirmedArrived {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.arrived = append(p.arrived, stored{envelope, bytes.Clone(msg.Body)})
+		p.arrived = append(p.arrived, sent)
 	}
 	return fault.result(msg, errInjected)
 }
