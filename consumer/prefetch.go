@@ -13,6 +13,9 @@ const (
 	// step, so that a few quick messages do not claim a whole queue.
 	widestWindow   = 4096
 	steepestGrowth = 16
+	// fastWindow is the most that a handler's pace asks for. The broker sends a wider
+	// window in lumps, and it and the consumer then wait for each other.
+	fastWindow = 2048
 	// steadyWindow is the prefetch where it cannot change.
 	steadyWindow = 512
 	// windowBytes is what a window should hold. When messages suddenly grow, the
@@ -47,7 +50,7 @@ func (s *sizer) steady() int { return min(max(steadyWindow, 2*s.least), s.widest
 func (s *sizer) resize(current int, l load) int {
 	wanted := s.least
 	if pace := s.pace.get(); pace > 0 {
-		wanted += min(s.workers*int(horizon)/pace, widestWindow)
+		wanted += min(s.workers*int(horizon)/pace, fastWindow)
 	}
 	widest := s.widest()
 	switch {

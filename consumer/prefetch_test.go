@@ -15,7 +15,7 @@ func TestWindowFollowsPaceSizeAndBlockedJobs(t *testing.T) {
 		"nothing known":            {0, 1000, 3, load{}, 3},
 		"slow":                     {time.Second, 1000, 3, load{}, 3},
 		"fast, in steps":           {time.Microsecond, 1000, 3, load{}, 48},
-		"fast, to the limit":       {time.Microsecond, 1000, 768, load{}, widestWindow},
+		"fast, to the limit":       {time.Microsecond, 1000, 768, load{}, 3 + fastWindow},
 		"fast, with work in hand":  {time.Millisecond, 1000, 10, load{held: 300}, 10},
 		"a small difference":       {time.Millisecond, 1000, 150, load{}, 150},
 		"become slow":              {time.Second, 1000, 4096, load{}, 3},

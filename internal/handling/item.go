@@ -2,7 +2,6 @@ package handling
 
 import (
 	"bytes"
-	"maps"
 	"slices"
 	"time"
 
@@ -27,7 +26,7 @@ type Item struct {
 	excuses    int // failed runs that were put down to the store
 
 	// These hold during one Process.
-	original *surehop.Delivery
+	original *original
 	lent     bool  // a handler has had Delivery
 	result   error // of the last run
 }
@@ -44,17 +43,41 @@ func (it *Item) wait() {
 // kept it, so the item gets a new one.
 func (it *Item) takeBack() {
 	if it.lent {
-		restored := *it.original
-		restored.Body, restored.Headers = bytes.Clone(restored.Body), cloneHeaders(restored.Headers)
-		it.Delivery, it.lent = &restored, false
+		it.Delivery, it.lent = it.original.restore(), false
 	}
 }
 
+// original is a delivery as it arrived. Its headers are a list, which unlike a map
+// is quick to fill.
+type original struct {
+	surehop.Delivery
+
+	headers []header
+}
+
+type header struct {
+	name  string
+	value any
+}
+
+func (o *original) restore() *surehop.Delivery {
+	d := o.Delivery
+	d.Body = bytes.Clone(d.Body)
+	if len(o.headers) > 0 {
+		d.Headers = make(map[string]any, len(o.headers))
+	}
+	for _, h := range o.headers {
+		d.Headers[h.name] = cloneValue(h.value)
+	}
+	return &d
+}
+
 // originals keeps a copy of a group while handlers have it. Its memory is used
-// again for the next group, so a success allocates nothing for the body.
+// again for the next group, so a success allocates nothing for a body or plain headers.
 type originals struct {
-	deliveries []surehop.Delivery
+	deliveries []original
 	bodies     []byte
+	headers    []header
 }
 
 func (o *originals) keep(items []*Item) {
@@ -64,35 +87,25 @@ func (o *originals) keep(items []*Item) {
 	}
 	o.deliveries, o.bodies = slices.Grow(o.deliveries, len(items))[:len(items)], slices.Grow(o.bodies, size)
 	for i, it := range items {
-		it.original = &o.deliveries[i]
-		*it.original = *it.Delivery
-		start := len(o.bodies)
+		body, headers := len(o.bodies), len(o.headers)
 		o.bodies = append(o.bodies, it.Delivery.Body...)
-		it.original.Body, it.original.Headers = o.bodies[start:], cloneHeaders(it.Delivery.Headers)
+		for name, value := range it.Delivery.Headers {
+			o.headers = append(o.headers, header{name, cloneValue(value)})
+		}
+		it.original = &o.deliveries[i]
+		it.original.Delivery, it.original.headers = *it.Delivery, o.headers[headers:]
+		it.original.Body, it.original.Headers = o.bodies[body:], nil
 	}
 }
 
 func (o *originals) reset() {
-	const largestKept = 2 << 20
+	const mostBytes, mostHeaders = 2 << 20, 1 << 16
 	clear(o.deliveries)
-	o.deliveries, o.bodies = o.deliveries[:0], o.bodies[:0]
-	if cap(o.bodies) > largestKept {
-		o.bodies = nil
+	clear(o.headers)
+	o.deliveries, o.bodies, o.headers = o.deliveries[:0], o.bodies[:0], o.headers[:0]
+	if cap(o.bodies) > mostBytes || cap(o.headers) > mostHeaders {
+		o.bodies, o.headers = nil, nil
 	}
-}
-
-func cloneHeaders(headers map[string]any) map[string]any {
-	if len(headers) == 0 {
-		return nil
-	}
-	clone := maps.Clone(headers)
-	for name, value := range headers {
-		switch value.(type) {
-		case []byte, []any, map[string]any:
-			clone[name] = cloneValue(value)
-		}
-	}
-	return clone
 }
 
 func cloneValue(value any) any {
@@ -100,10 +113,11 @@ func cloneValue(value any) any {
 	case []byte:
 		return bytes.Clone(v)
 	case map[string]any:
-		if len(v) == 0 {
-			return map[string]any{}
+		table := make(map[string]any, len(v))
+		for name, member := range v {
+			table[name] = cloneValue(member)
 		}
-		return cloneHeaders(v)
+		return table
 	case []any:
 		list := make([]any, len(v))
 		for i, member := range v {
