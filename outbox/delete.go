@@ -6,8 +6,13 @@ import (
 	"time"
 )
 
-// maxDeleteDelay is how long a confirmed row waits for others to be deleted with.
-const maxDeleteDelay = 25 * time.Millisecond
+const (
+	// maxDeleteDelay is how long a confirmed row waits for others to be deleted with.
+	maxDeleteDelay = 25 * time.Millisecond
+	// The end of a backlog of at least minBacklog rows does not wait. A trickle
+	// does, or each of its rows would cost a delete.
+	minBacklog = batchSize / 4
+)
 
 // sent is the confirmed rows that wait to be deleted.
 type sent struct {
@@ -17,6 +22,8 @@ type sent struct {
 	count    int
 	since    time.Time
 	deleting bool
+	// streak counts the rows confirmed since a delete last left none queued.
+	streak int
 }
 
 // sentBatch is the arguments of one Table.Delete.
@@ -36,19 +43,36 @@ func (s *sent) add(confirmed *row, now time.Time) {
 	}
 	s.batches[confirmed.content.loadedIn] = batch
 	s.count++
+	s.streak++
 }
 
-// delete starts to delete the confirmed rows, once there is a batch of them or
-// they have waited long enough.
+// wait returns how much longer the rows wait for others, given the plan's queued rows.
+func (s *sent) wait(queued int, now time.Time) time.Duration {
+	if s.count >= batchSize || queued == 0 && s.streak >= minBacklog {
+		return 0
+	}
+	return maxDeleteDelay - now.Sub(s.since)
+}
+
+// take returns the batches for a delete that starts now.
+func (s *sent) take(queued int) map[int64]sentBatch {
+	batches := s.batches
+	s.batches, s.count, s.deleting = nil, 0, true
+	if queued == 0 {
+		s.streak = 0
+	}
+	return batches
+}
+
+// delete starts to delete the confirmed rows, once they have waited long enough.
 func (r *relay) delete(ctx context.Context, now time.Time) time.Duration {
 	if r.sent.deleting || r.sent.count == 0 {
 		return untilNextEvent
 	}
-	if wait := maxDeleteDelay - now.Sub(r.sent.since); wait > 0 && r.sent.count < batchSize && !r.ending {
+	if wait := r.sent.wait(r.plan.queued, now); wait > 0 && !r.ending {
 		return wait
 	}
-	batches := r.sent.batches
-	r.sent = sent{deleting: true}
+	batches := r.sent.take(r.plan.queued)
 	r.start(ctx, "delete sent rows", queryTimeout, func(ctx context.Context) error {
 		for _, batch := range batches {
 			slices.Sort(batch.rows)

@@ -9,6 +9,8 @@ import (
 const (
 	// batchSize is the most rows in one load, and how many make a delete worthwhile.
 	batchSize = 1024
+	// batchBytes ends a load of large rows early, so that they are sent while the next are loaded.
+	batchBytes = 2 << 20
 	// maxBuffered is the most rows that have their content in memory.
 	maxBuffered = 8 * batchSize
 
@@ -63,8 +65,10 @@ type plan struct {
 
 	shares Shares // the ones it takes rows from
 	lanes  map[int64]*lane
-	// known has the rows in lanes, and those confirmed but not yet deleted.
+	// known has the rows in lanes, and the confirmed ones that a listing may still show.
 	known map[int64]struct{}
+	// obsolete is the known rows that were deleted since the last listing began.
+	obsolete []int64
 	// hungry is the lanes with rows to load, which take turns.
 	hungry []*lane
 
@@ -121,8 +125,12 @@ func (p *plan) add(entries []Entry) (added int) {
 	return added
 }
 
-// lanesToSkip returns the lanes that the next listing should leave out.
-func (p *plan) lanesToSkip() (skip []int64) {
+// beginListing returns the lanes that a listing, which starts now, should leave out.
+func (p *plan) beginListing() (skip []int64) {
+	for _, id := range p.obsolete {
+		delete(p.known, id)
+	}
+	p.obsolete = nil
 	for _, l := range p.lanes {
 		if l.stopped || len(l.rows) >= deepLane {
 			skip = append(skip, l.id)
@@ -148,7 +156,8 @@ func (p *plan) nextLoad() (rows []*row) {
 	if p.buffered > maxBuffered-batchSize {
 		return nil
 	}
-	for len(p.hungry) > 0 && len(rows) < batchSize && p.bytes < p.maxBytes {
+	limit := min(p.bytes+batchBytes, p.maxBytes)
+	for len(p.hungry) > 0 && len(rows) < batchSize && p.bytes < limit {
 		l := shift(&p.hungry)
 		if p.canLoad(l) {
 			next := l.rows[l.buffered]
@@ -190,7 +199,7 @@ func (p *plan) advance(l *lane) {
 	p.feed(l)
 }
 
-// confirmed releases the row after r. The plan knows r until it is deleted.
+// confirmed releases the row after r. The plan knows r until no listing can show it.
 func (p *plan) confirmed(r *row) {
 	p.settle(r)
 	p.advance(r.lane)
@@ -204,9 +213,7 @@ func (p *plan) failed(r *row) {
 }
 
 func (p *plan) deleted(rows []int64) {
-	for _, id := range rows {
-		delete(p.known, id)
-	}
+	p.obsolete = append(p.obsolete, rows...)
 }
 
 func (p *plan) remove(l *lane) {

@@ -17,6 +17,7 @@ type world struct {
 	table   []Entry // in order of row
 	lastRow int64
 	arrived map[int64]bool
+	deleted map[int64]bool // by this relay
 
 	listing           []Entry
 	loading, inFlight []*row
@@ -59,7 +60,7 @@ func (w *world) list(limit int) {
 		w.listing = nil
 		return
 	}
-	skip := w.plan.lanesToSkip()
+	skip := w.plan.beginListing()
 	for _, entry := range w.table {
 		if len(w.listing) < limit && w.shares.hasLane(entry.Lane) && !slices.Contains(skip, entry.Lane) {
 			w.listing = append(w.listing, entry)
@@ -75,6 +76,9 @@ func (w *world) load() {
 	}
 	w.loading = w.plan.nextLoad()
 	for _, r := range w.loading {
+		if w.deleted[r.Row] {
+			w.t.Fatalf("row %d is loaded after its delete", r.Row)
+		}
 		w.contents = append(w.contents, &content{gone: !slices.Contains(w.table, r.Entry)})
 	}
 }
@@ -96,6 +100,9 @@ func (w *world) answer(i int, confirmed bool) {
 func (w *world) tidy() {
 	w.table = slices.DeleteFunc(w.table, func(e Entry) bool { return slices.Contains(w.undeleted, e.Row) })
 	w.plan.deleted(w.undeleted)
+	for _, id := range w.undeleted {
+		w.deleted[id] = true
+	}
 	for _, l := range w.stopped {
 		w.plan.remove(l)
 	}
@@ -109,7 +116,7 @@ func (w *world) restrict(shares Shares) {
 
 func TestPlanSendsEveryRowInLaneOrderWithinItsMemory(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		w := &world{t: t, arrived: map[int64]bool{}}
+		w := &world{t: t, arrived: map[int64]bool{}, deleted: map[int64]bool{}}
 		w.plan = newPlan(modelBytes, w.send)
 		w.restrict(AllShares)
 		steps := []func(){
@@ -150,6 +157,7 @@ func TestPlanSendsEveryRowInLaneOrderWithinItsMemory(t *testing.T) {
 			}
 			w.tidy()
 		}
+		w.plan.beginListing()
 		if p := w.plan; p.queued != 0 || p.buffered != 0 || p.sending != 0 || p.bytes != 0 || len(p.known) != 0 {
 			t.Fatalf("an empty plan is %+v", p)
 		}
@@ -170,5 +178,40 @@ func TestRowLoadedBeforeAFailoverIsNotDeletedByALaterTime(t *testing.T) {
 	s.add(&row{Entry: Entry{Row: 7}, content: &content{addedAt: after, loadedIn: after.Unix()}}, after)
 	if old := s.batches[before.Unix()]; !slices.Equal(old.rows, []int64{5}) || !old.addedBy.Equal(before) || s.count != 2 {
 		t.Errorf("the batches are %+v", s.batches)
+	}
+}
+
+func TestLargeRowsAreLoadedAFewAtATime(t *testing.T) {
+	p := newPlan(16*batchBytes, nil)
+	p.restrict(AllShares)
+	for id := range int64(10) {
+		p.add([]Entry{{Row: id, Lane: id, Size: batchBytes / 4}})
+	}
+	for _, want := range []int{4, 4, 2} {
+		if got := len(p.nextLoad()); got != want {
+			t.Fatalf("a load has %d rows, want %d", got, want)
+		}
+	}
+}
+
+func TestOnlyTheEndOfABacklogIsDeletedWithoutDelay(t *testing.T) {
+	var s sent
+	now := time.Now()
+	for i, step := range []struct {
+		confirmed, queued int
+		want              time.Duration
+	}{
+		{1, 0, maxDeleteDelay},
+		{minBacklog, 1, maxDeleteDelay},
+		{1, 0, 0},
+		{1, 0, maxDeleteDelay},
+	} {
+		for range step.confirmed {
+			s.add(&row{content: &content{}}, now)
+		}
+		if got := s.wait(step.queued, now); got != step.want {
+			t.Errorf("delete %d waits %v, want %v", i, got, step.want)
+		}
+		s.take(step.queued)
 	}
 }

@@ -18,10 +18,13 @@ import (
 const (
 	listSize = 64 * batchSize
 	// firstListSize is short, so that a backlog starts to move while the rest is listed.
-	firstListSize = 4 * batchSize
+	firstListSize = 2 * batchSize
 	// Below lowWater queued rows the relay looks for more; at highWater it cannot.
 	lowWater  = maxBuffered + 4*batchSize
 	highWater = 2 * listSize
+	// With busyQueue rows queued and busySending of them in flight, a new row
+	// would wait its turn, and a listing would mostly repeat them.
+	busyQueue, busySending = 2 * batchSize, batchSize / 2
 
 	minPoll = 5 * time.Millisecond
 )
@@ -50,14 +53,14 @@ func newListing(cfg Config) listing {
 }
 
 // pause is the time between the last listing and the next.
-func (l *listing) pause(queued int) time.Duration {
+func (l *listing) pause(queued, sending int) time.Duration {
 	// Passing a hot key's backlog is slow, and must leave the database time to serve.
 	rest := min(4*l.took, time.Second)
 	switch {
 	case queued >= highWater:
 		return untilNextEvent
-	case queued >= lowWater: // for keys that are not among the queued ones
-		return max(time.Second, 5*rest)
+	case queued >= lowWater, !l.full && queued >= busyQueue && sending >= busySending:
+		return max(time.Second, 5*rest) // for keys that are not among the queued ones
 	case l.full, l.woken && queued == 0:
 		return 0
 	case l.woken:
@@ -75,11 +78,11 @@ func (r *relay) list(ctx context.Context, now time.Time) time.Duration {
 	if l.busy || r.plan.shares == 0 {
 		return untilNextEvent
 	}
-	if wait := max(l.endedAt.Add(l.pause(r.plan.queued)).Sub(now), l.notBefore.Sub(now)); wait > 0 {
+	if wait := max(l.endedAt.Add(l.pause(r.plan.queued, r.plan.sending)).Sub(now), l.notBefore.Sub(now)); wait > 0 {
 		return wait
 	}
 	l.busy, l.woken = true, false
-	shares, skip := r.plan.shares, r.plan.lanesToSkip()
+	shares, skip := r.plan.shares, r.plan.beginListing()
 	limit := listSize
 	if r.plan.queued == 0 && !l.full {
 		limit = firstListSize
