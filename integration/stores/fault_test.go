@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -20,6 +21,7 @@ import (
 	"github.com/surehop/surehop/idempotency"
 	"github.com/surehop/surehop/integration/internal/testdb"
 	"github.com/surehop/surehop/integration/rig"
+	"github.com/surehop/surehop/outbox"
 	"github.com/surehop/surehop/store/pgxstore"
 	"github.com/surehop/surehop/store/redisstore"
 	"github.com/surehop/surehop/store/sqlstore"
@@ -96,6 +98,7 @@ func (f faulty[Tx]) run() {
 		{"DeadlockIsAConflict", faulty[Tx].deadlock},
 		{"IgnoredDeadlockIsNoCommit", faulty[Tx].ignoredDeadlock},
 		{"RefusedCommitIsTheHandlers", faulty[Tx].refusedCommit},
+		{"DeleteWaitsForNoOpenTransaction", faulty[Tx].deleteBesideOpenTransaction},
 		{"LostConnectionIsAnOutage", faulty[Tx].lostConnection},
 		{"UnansweredCommitIsAnOutage", faulty[Tx].unansweredCommit},
 	} {
@@ -188,6 +191,39 @@ func (f faulty[Tx]) refusedCommit() {
 		rig.Must(f.t, f.exec(ctx, tx, "INSERT INTO deferred VALUES (1), (1)"))
 		return nil
 	}))
+}
+
+// deleteBesideOpenTransaction deletes runs of rows that have uncommitted ones on both sides.
+func (f faulty[Tx]) deleteBesideOpenTransaction() {
+	table, record := f.OutboxTable(), []outbox.Record{{Envelope: []byte{1}}}
+	list := func() (rows []int64) {
+		entries, err := table.List(rig.Context(f.t), outbox.AllShares, nil, 100)
+		rig.Must(f.t, err)
+		for _, entry := range entries {
+			rows = append(rows, entry.Row)
+		}
+		return rows
+	}
+	rig.Must(f.t, f.transact(func(ctx context.Context, late Tx) error {
+		rig.Must(f.t, f.Append(ctx, late, time.Time{}, record))
+		for range 2 {
+			rig.Must(f.t, f.transact(func(ctx context.Context, tx Tx) error {
+				return f.Append(ctx, tx, time.Time{}, slices.Repeat(record, 20))
+			}))
+			rig.Must(f.t, f.Append(ctx, late, time.Time{}, record))
+		}
+		rows := list()
+		ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+		defer cancel()
+		// The later calls repeat rows that are gone, as after a takeover.
+		for _, some := range [][]int64{rows[10:20], rows, rows} {
+			rig.Must(f.t, table.Delete(ctx, some, time.Now().Add(time.Hour)))
+		}
+		return nil
+	}))
+	if left := list(); len(left) != 3 {
+		f.t.Errorf("rows %v are left, want the three that committed late", left)
+	}
 }
 
 func (f faulty[Tx]) lostConnection() {

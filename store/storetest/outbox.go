@@ -37,6 +37,7 @@ func Outbox[Tx any](t *testing.T, open Open[OutboxStore[Tx]]) {
 		{name: "OnlyACommitAddsAndWakes", run: onlyACommitAddsAndWakes},
 		{name: "ListFilters", run: listFilters},
 		{name: "DeleteTakesOnlyItsRows", run: deleteTakesOnlyItsRows},
+		{name: "RowsBetweenNeighboursAreLeftAlone", run: rowsBetweenNeighboursAreLeftAlone},
 		{name: "HeldRowHoldsItsLane", run: heldRowHoldsItsLane},
 		{name: "ParkedRowsWaitForAnOperator", run: parkedRowsWaitForAnOperator},
 		{name: "DueRecordsArePromotedOnce", run: dueRecordsArePromotedOnce},
@@ -182,6 +183,23 @@ func deleteTakesOnlyItsRows(t *testing.T, b box) {
 	if next := b.add(4); next[0] <= rows[2] {
 		t.Fatalf("row number %d was used again after %v", next[0], rows)
 	}
+}
+
+func rowsBetweenNeighboursAreLeftAlone(t *testing.T, b box) {
+	var named, others []int64
+	for i, row := range b.add(make([]int64, 60)...) {
+		if slices.Contains([]int{0, 20, 22, 26, 59}, i) {
+			others = append(others, row)
+		} else {
+			named = append(named, row)
+		}
+	}
+	stored := b.load(named...)
+	equal(t, "number of rows loaded", len(stored), len(named))
+	must(t, b.Delete(t.Context(), named, stored[0].AddedAt.Add(-time.Millisecond)))
+	equal(t, "rows left by a delete of older ones", b.load(named...), stored)
+	must(t, b.Delete(t.Context(), named, stored[len(stored)-1].AddedAt))
+	equal(t, "rows left", b.add(), others)
 }
 
 func heldRowHoldsItsLane(t *testing.T, b box) {

@@ -17,6 +17,7 @@ type Dialect struct {
 	// words gives the SQL for each of these:
 	//
 	//	{in}, {not in}       a test against a numbers argument
+	//	{id in}              "id {in}", for many rows that are mostly neighbours
 	//	{insert new} … {end} an insert that skips rows whose key exists
 	//	{on conflict}        starts the assignments for an insert whose id exists
 	//	{for update}         locks the rows that a query returns

@@ -9,6 +9,8 @@ var MySQL = &Dialect{
 	words: map[string]string{
 		"{in}":     "IN (" + inlineNumbers + ")",
 		"{not in}": "NOT IN (" + inlineNumbers + ")",
+		// MySQL searches the index anew for each number in a list.
+		"{id in}": "(" + inlineRanges + ")",
 		// IGNORE would also truncate silently, but every value has a bounded length.
 		"{insert new}":   "INSERT IGNORE INTO",
 		"{end}":          "",

@@ -11,6 +11,7 @@ var Postgres = &Dialect{
 	schemaQuote:       `"`,
 	words: map[string]string{
 		"{in}":          "= ANY (?::bigint[])",
+		"{id in}":       "id = ANY (?::bigint[])",
 		"{not in}":      "NOT IN (SELECT unnest(?::bigint[]))",
 		"{insert new}":  "INSERT INTO",
 		"{end}":         "ON CONFLICT DO NOTHING",

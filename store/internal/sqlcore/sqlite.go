@@ -10,6 +10,7 @@ var SQLite = &Dialect{
 	now: "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)",
 	words: map[string]string{
 		"{in}":               "IN (" + inlineNumbers + ")",
+		"{id in}":            "id IN (" + inlineNumbers + ")",
 		"{not in}":           "NOT IN (" + inlineNumbers + ")",
 		"{insert new}":       "INSERT INTO",
 		"{end}":              "ON CONFLICT DO NOTHING",

@@ -12,12 +12,6 @@ import (
 // and so the number of them that a driver prepares.
 const maxRowsPerStatement = 256
 
-// numbers is the argument of {in} and {not in}. A statement has one at most.
-type numbers []int64
-
-// inlineNumbers is where a dialect without arrays has its numbers written.
-const inlineNumbers = "{numbers}"
-
 // statements turns templates into one dialect's SQL. A template has ? for each
 // argument, and braces around table names and the words of a Dialect.
 type statements struct {
@@ -72,6 +66,9 @@ func (s *statements) bind(template string, args []any) (string, []any) {
 			continue
 		}
 		args = slices.Clone(args)
+		if strings.Contains(query, inlineRanges) {
+			return strings.Replace(query, inlineRanges, list.ranges(), 1), slices.Delete(args, i, i+1)
+		}
 		if strings.Contains(query, inlineNumbers) {
 			return strings.Replace(query, inlineNumbers, list.String(), 1), slices.Delete(args, i, i+1)
 		}
@@ -79,19 +76,6 @@ func (s *statements) bind(template string, args []any) (string, []any) {
 		break
 	}
 	return query, args
-}
-
-// String joins n with commas. SQL has no empty list, so that is -1, which no
-// row or lane has.
-func (n numbers) String() string {
-	if len(n) == 0 {
-		return "-1"
-	}
-	text := make([]byte, 0, 10*len(n))
-	for _, number := range n {
-		text = append(strconv.AppendInt(text, number, 10), ',')
-	}
-	return string(text[:len(text)-1])
 }
 
 // repeat joins count copies of item with commas.

@@ -71,12 +71,12 @@ func toStored(rows []storedRow) []outbox.Stored {
 func (t table[Tx]) Load(ctx context.Context, rows []int64) ([]outbox.Stored, error) {
 	found, err := readByKey(ctx, t.Store,
 		func(r *storedRow) []any { return []any{&r.row, &r.addedAt, &r.attempts, &r.envelope, &r.body} },
-		`SELECT id, added_at, attempts, envelope, body FROM {outbox} {by key} WHERE id {in}`, numbers(rows))
+		`SELECT id, added_at, attempts, envelope, body FROM {outbox} {by key} WHERE {id in}`, numbers(rows))
 	return toStored(found), err
 }
 
 func (t table[Tx]) Delete(ctx context.Context, rows []int64, addedBy time.Time) error {
-	return t.writeByKey(ctx, `{delete outbox} WHERE id {in} AND added_at <= ?`, numbers(rows), addedBy.UnixMilli())
+	return t.writeByKey(ctx, `{delete outbox} WHERE {id in} AND added_at <= ?`, numbers(rows), addedBy.UnixMilli())
 }
 
 // Hold takes one statement for many rows, so that a relay that freezes keeps none locked.
