@@ -36,13 +36,12 @@ func (p *Publisher) submit(ctx context.Context, msg *surehop.Message, mode atten
 	if mode == awaited {
 		now = time.Now()
 	}
-	propertiesSize := wire.PropertiesSize(&publishing)
-	room := p.config.roomFor(len(msg.Body) + propertiesSize)
+	room := p.config.roomFor(publishing.Size())
 	if err := p.reserve(ctx, room); err != nil {
 		return refuse(ErrNotSent, err)
 	}
 
-	e := newEntry(msg, &publishing, propertiesSize)
+	e := newEntry(msg, &publishing)
 	c := &Confirmation{publisher: p, id: msg.ID, entry: e}
 	_, hasDeadline := ctx.Deadline()
 	e.result, e.room, e.expires = c, room, mode == detached || !hasDeadline
@@ -77,7 +76,7 @@ func (p *Publisher) identify(ctx context.Context, msg *surehop.Message) (hook fu
 	return hook
 }
 
-func (p *Publisher) prepare(msg *surehop.Message) (amqp.Publishing, error) {
+func (p *Publisher) prepare(msg *surehop.Message) (wire.Publishing, error) {
 	publishing, err := wire.Prepare((*wire.Message)(msg))
 	if p.config.Transient {
 		publishing.DeliveryMode = amqp.Transient

@@ -11,13 +11,13 @@ type Confirmation struct {
 	publisher *Publisher
 	id        string
 	// err is set once, before resolved.
-	resolved atomic.Bool
 	err      error
+	resolved atomic.Bool
 
 	// Publisher.mu guards the remaining fields.
+	watchers int32         // those who will see the result
 	entry    *entry        // nil once resolved
 	done     chan struct{} // made when first needed
-	watchers int32         // those who will see the result
 	hook     func(error)
 	keptIn   *failures // where a failure waits for Flush
 }

@@ -20,11 +20,14 @@ type ledger struct {
 	// release gets an entry when neither the ledger nor a channel needs it.
 	release func(e *entry)
 
-	oldest, newest *entry
-	ready          readyQueue
-	lastOfKey      map[string]*entry
-	lastSeq        uint64
-	count, bytes   int
+	oldest, newest      *entry
+	lastOfKey           map[string]*entry
+	lastSeq             uint64
+	count, ready, bytes int
+	// Most entries are sent as they come, so cursor walks the list to find them. It
+	// is nil at the end. Those that become ready once it has passed wait in late.
+	cursor *entry
+	late   oldestFirst
 	// forsaken counts the entries that are in flight though their result is out.
 	forsaken int
 	// quietUntil is a time before which tick has nothing to do.
@@ -50,16 +53,19 @@ func (l *ledger) admit(e *entry, now time.Time) {
 
 // peek returns the entry to send next, or nil.
 func (l *ledger) peek() *entry {
-	if len(l.ready) == 0 {
-		return nil
+	if len(l.late) > 0 {
+		return l.late[0]
 	}
-	return l.ready[0]
+	for l.cursor != nil && l.cursor.state != ready {
+		l.cursor = l.cursor.newer
+	}
+	return l.cursor
 }
 
 // launch puts the entry that peek returned in flight. Exactly one of confirmed,
 // nacked, refused, lost and unsent must follow.
 func (l *ledger) launch(e *entry) {
-	heap.Pop(&l.ready)
+	l.leaveReady(e)
 	e.state, e.flight = inFlight, flight{}
 	e.sends++
 }
@@ -191,7 +197,7 @@ func (l *ledger) fail(e *entry, err *Error) {
 		delete(l.lastOfKey, e.orderKey)
 	}
 	if e.state == ready {
-		heap.Remove(&l.ready, e.readyIndex)
+		l.leaveReady(e)
 	}
 	next := e.behind
 	l.finish(e, err)
@@ -214,8 +220,18 @@ func (l *ledger) finish(e *entry, err *Error) {
 
 func (l *ledger) makeReady(e *entry) {
 	e.state = ready
-	heap.Push(&l.ready, e)
+	if l.ready++; l.passed(e) {
+		heap.Push(&l.late, e)
+	}
 }
+
+func (l *ledger) leaveReady(e *entry) {
+	if l.ready--; l.passed(e) {
+		heap.Remove(&l.late, e.lateIndex)
+	}
+}
+
+func (l *ledger) passed(e *entry) bool { return l.cursor == nil || e.seq < l.cursor.seq }
 
 func (l *ledger) link(e *entry) {
 	if e.older = l.newest; e.older != nil {
@@ -223,12 +239,18 @@ func (l *ledger) link(e *entry) {
 	} else {
 		l.oldest = e
 	}
+	if l.cursor == nil {
+		l.cursor = e
+	}
 	l.newest = e
 	l.count++
 	l.bytes += e.size()
 }
 
 func (l *ledger) unlink(e *entry) {
+	if l.cursor == e {
+		l.cursor = e.newer
+	}
 	if e.older != nil {
 		e.older.newer = e.newer
 	} else {

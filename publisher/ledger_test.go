@@ -11,6 +11,8 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"pgregory.net/rapid"
+
+	"github.com/surehop/surehop/internal/wire"
 )
 
 // modelled is the plain account of one message.
@@ -102,7 +104,7 @@ func (m *ledgerModel) admit(t *rapid.T) {
 	}
 	msg.entry = &entry{
 		orderKey: msg.key, result: &Confirmation{}, expires: true,
-		publishing: amqp.Publishing{MessageId: msg.id, Body: make([]byte, msg.size)},
+		publishing: wire.Publishing{Publishing: amqp.Publishing{MessageId: msg.id, Body: make([]byte, msg.size)}},
 	}
 	m.messages = append(m.messages, msg)
 	m.ledger.admit(msg.entry, m.now)
@@ -167,10 +169,15 @@ func (m *ledgerModel) tick(*rapid.T) {
 }
 
 func (m *ledgerModel) check(t *rapid.T) {
-	bytes, keys := 0, map[string]bool{}
+	bytes, ready, keys := 0, 0, map[string]bool{}
 	for _, msg := range m.open() {
-		bytes += msg.size
+		if bytes += msg.size; !msg.flying && !msg.waitingOut && (msg.key == "" || !keys[msg.key]) {
+			ready++
+		}
 		keys[msg.key] = true
+	}
+	if m.ledger.ready != ready {
+		t.Fatalf("ledger counts %d ready messages, want %d", m.ledger.ready, ready)
 	}
 	delete(keys, "")
 	if l := &m.ledger; l.count != len(m.open()) || l.bytes != bytes || len(l.lastOfKey) != len(keys) {
@@ -200,11 +207,17 @@ func (msg *modelled) check(t *rapid.T) {
 	}
 }
 
-func TestLedgerFollowsModel(t *testing.T) {
+// checkSeeded runs a property with a fixed seed, unless the command line gives one.
+func checkSeeded(t *testing.T, property func(*rapid.T)) {
+	t.Helper()
 	if seed := flag.Lookup("rapid.seed").Value; seed.String() == "0" {
 		_ = seed.Set("20270102")
 	}
-	rapid.Check(t, func(t *rapid.T) {
+	rapid.Check(t, property)
+}
+
+func TestLedgerFollowsModel(t *testing.T) {
+	checkSeeded(t, func(t *rapid.T) {
 		m := newLedgerModel()
 		actions := []func(*rapid.T){m.admit, m.admit, m.admit, m.launch, m.launch, m.launch, m.answer, m.answer, m.answer, m.abandon, m.tick}
 		for _, action := range rapid.SliceOfN(rapid.IntRange(0, len(actions)-1), 100, 200).Draw(t, "actions") {

@@ -2,8 +2,6 @@ package publisher
 
 import (
 	"context"
-	"errors"
-	"hash/maphash"
 	"slices"
 	"time"
 
@@ -11,8 +9,6 @@ import (
 
 	"github.com/surehop/surehop/internal/broker"
 )
-
-var errNoRoute = errors.New("no queue is bound for it")
 
 // line is an AMQP channel and the entries in flight on it.
 type line struct {
@@ -23,24 +19,14 @@ type line struct {
 
 	// Only the sender's lines use the remaining fields, and Publisher.mu guards them.
 	pending []*entry // in order of sending
-	// returnable holds the pending entries that may yet come back. A return has no
-	// sequence number and IDs can repeat, so no two of them share a label. It goes by
-	// entry.labelHash, which is much cheaper; a collision only looks like a repeat.
-	returnable map[uint64]*entry
+	// labels and highestID serve returnable.
+	labels    map[uint64]*entry
+	highestID string
 	// quiet is how long the line has owed answers and given none, and doubted asks
 	// the sender to find out why. See watch.
 	quiet   time.Duration
 	doubted bool
 }
-
-// label is what a return says about its message.
-type label struct{ id, exchange, routingKey string }
-
-var labelSeed = maphash.MakeSeed()
-
-func (l label) hash() uint64 { return maphash.Comparable(labelSeed, l) }
-
-func (e *entry) label() label { return label{e.publishing.MessageId, e.exchange, e.routingKey} }
 
 // openLine opens a channel and puts it in its mode.
 func openLine(ctx context.Context, conn *broker.Conn, config Config, selectMode func(*amqp.Channel) error) (*line, error) {
@@ -53,7 +39,7 @@ func openLine(ctx context.Context, conn *broker.Conn, config Config, selectMode 
 		// amqp091-go drops a return that finds no room, and the message then looks
 		// confirmed. So there is room for all that can be in flight.
 		l.returns = channel.NotifyReturn(make(chan amqp.Return, config.MaxUnconfirmed))
-		l.returnable = map[uint64]*entry{}
+		l.labels = map[uint64]*entry{}
 	}
 	if err := conn.Call(ctx, func() error { return selectMode(channel) }); err != nil {
 		conn.CloseChannel(channel)
@@ -92,17 +78,7 @@ func closeCause(reason *amqp.Error) error {
 // carry adds an entry that is about to be sent.
 func (l *line) carry(e *entry) {
 	l.pending = append(l.pending, e)
-	if l.returnable != nil {
-		l.returnable[e.labelHash] = e
-	}
-}
-
-// expectNoReturn frees e's label, once its return has come or cannot.
-func (l *line) expectNoReturn(e *entry) {
-	if !e.flight.routed {
-		e.flight.routed = true
-		delete(l.returnable, e.labelHash)
-	}
+	l.highestID = max(l.highestID, e.publishing.MessageId)
 }
 
 // harvest tells the ledger of answers that have arrived, in whatever order. They
@@ -140,22 +116,6 @@ func (l *line) harvest(ledger *ledger, thorough bool, onReturn func(*entry)) {
 		return true
 	})
 	l.pending = slices.Delete(l.pending, len(kept), end)
-}
-
-func (l *line) matchReturns() {
-	l.takeReturns(func(returned label) {
-		if e := l.returnable[returned.hash()]; e != nil && e.label() == returned {
-			e.flight.returned = true
-		}
-	})
-}
-
-// takeReturns reports the returns that have arrived.
-func (l *line) takeReturns(report func(label)) {
-	for len(l.returns) > 0 {
-		r := <-l.returns
-		report(label{r.MessageId, r.Exchange, r.RoutingKey})
-	}
 }
 
 // forsakenRoom is the part of the window that is held by entries admitted

@@ -174,7 +174,7 @@ func (s *sender) retire(l *line, cause error) {
 		}
 		s.p.ledger.lost(e, cause)
 	}
-	l.pending, l.returnable = nil, nil
+	l.pending, l.labels = nil, nil
 	if l == s.main {
 		s.main = nil
 	} else {
@@ -187,15 +187,15 @@ func (s *sender) retire(l *line, cause error) {
 // trusts reports whether e may go on the main line. Publisher.mu is held.
 func (s *sender) trusts(e *entry) bool {
 	return e.bounces < suspectBounces && s.trust.knows(e) && checkFrame(e, s.conn) == nil &&
-		(s.main == nil || s.main.returnable[e.labelHash] == nil)
+		(s.main == nil || s.main.returnable(e.label()) == nil)
 }
 
 // checkFrame holds e to a broker's frame_max, which may be below the usual one.
 // A consumer's frame also needs room for the headers that the broker adds.
 func checkFrame(e *entry, conn *broker.Conn) error {
 	frame := conn.FrameSize()
-	if limit := frame - min(frame/4, 8<<10); e.propertiesSize > limit {
-		return fmt.Errorf("headers and properties are %d bytes long; the broker's frame_max allows %d", e.propertiesSize, limit)
+	if limit := frame - min(frame/4, 8<<10); e.publishing.PropertiesSize > limit {
+		return fmt.Errorf("headers and properties are %d bytes long; the broker's frame_max allows %d", e.publishing.PropertiesSize, limit)
 	}
 	return nil
 }
@@ -206,8 +206,8 @@ func checkFrame(e *entry, conn *broker.Conn) error {
 func (s *sender) gather() {
 	const enough = 128
 	l := &s.p.ledger
-	for seen := 0; l.count > 1 && seen < len(l.ready) && len(l.ready) < enough; {
-		seen = len(l.ready)
+	for seen := 0; l.count > 1 && seen < l.ready && l.ready < enough; {
+		seen = l.ready
 		s.p.unlock()
 		runtime.Gosched()
 		s.p.mu.Lock()

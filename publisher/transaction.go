@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	"github.com/surehop/surehop"
-	"github.com/surehop/surehop/internal/wire"
 )
 
 var (
@@ -123,9 +122,8 @@ func (tx *Tx) check(msg *surehop.Message) (*entry, error) {
 			return nil, fmt.Errorf("it can reach the length-limited quorum queue %q, which loses transactional messages when full; use PublishBatch", queue)
 		}
 	}
-	propertiesSize := wire.PropertiesSize(&publishing)
-	if len(tx.entries) >= p.config.MaxUnconfirmed || tx.bytes+len(msg.Body)+propertiesSize > p.config.MaxUnconfirmedBytes {
+	if len(tx.entries) >= p.config.MaxUnconfirmed || tx.bytes+publishing.Size() > p.config.MaxUnconfirmedBytes {
 		return nil, fmt.Errorf("a transaction holds at most %d messages and %d bytes", p.config.MaxUnconfirmed, p.config.MaxUnconfirmedBytes)
 	}
-	return newEntry(msg, &publishing, propertiesSize), nil
+	return newEntry(msg, &publishing), nil
 }

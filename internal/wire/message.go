@@ -71,17 +71,27 @@ func (m *Message) shortStrings() [len(shortStringNames)]*string {
 	}
 }
 
+// Publishing is a message that is fit to send.
+type Publishing struct {
+	amqp.Publishing
+
+	PropertiesSize int // the result of that function
+}
+
+// Size is about what p takes on the wire.
+func (p *Publishing) Size() int { return len(p.Body) + p.PropertiesSize }
+
 // Prepare checks m and returns it as a persistent publishing, which shares m's
 // body and nothing else.
-func Prepare(m *Message) (amqp.Publishing, error) {
+func Prepare(m *Message) (p Publishing, err error) {
 	if err := m.checkFields(); err != nil {
-		return amqp.Publishing{}, err
+		return p, err
 	}
 	headers, err := m.table()
 	if err != nil {
-		return amqp.Publishing{}, err
+		return p, err
 	}
-	p := amqp.Publishing{
+	p.Publishing = amqp.Publishing{
 		Headers:         headers,
 		ContentType:     m.ContentType,
 		ContentEncoding: m.ContentEncoding,
@@ -99,10 +109,11 @@ func Prepare(m *Message) (amqp.Publishing, error) {
 	if m.TTL > 0 {
 		p.Expiration = strconv.FormatInt(ceilMillis(m.TTL), 10)
 	}
-	if len(m.Headers) == 0 {
-		return p, nil
+	p.PropertiesSize = PropertiesSize(&p.Publishing)
+	if len(m.Headers) > 0 {
+		err = p.checkRoom()
 	}
-	return p, checkRoom(&p)
+	return p, err
 }
 
 func (m *Message) checkFields() error {
@@ -146,7 +157,7 @@ func (m *Message) table() (amqp.Table, error) {
 	return headers, nil
 }
 
-func checkRoom(p *amqp.Publishing) error {
+func (p *Publishing) checkRoom() error {
 	sizeLimit, countLimit := maxProperties, maxHeaders
 	if _, rerouted := p.Headers[headerRoutingKey]; rerouted {
 		sizeLimit, countLimit = maxReroutedProperties, maxReroutedHeaders
@@ -154,8 +165,8 @@ func checkRoom(p *amqp.Publishing) error {
 	if len(p.Headers) > countLimit {
 		return fmt.Errorf("there are %d headers; the limit is %d", len(p.Headers), countLimit)
 	}
-	if size := PropertiesSize(p); size > sizeLimit {
-		return tooLong("Headers, with the other properties,", size, sizeLimit)
+	if p.PropertiesSize > sizeLimit {
+		return tooLong("Headers, with the other properties,", p.PropertiesSize, sizeLimit)
 	}
 	return nil
 }
