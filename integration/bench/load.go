@@ -63,6 +63,17 @@ func (v variant) of(usualMessages int) load {
 	return v.load
 }
 
+// published is of for a way that publishes. A quorum queue stalls each time that its log
+// has taken 512 MB, so runs of large bodies write that much, and each has one stall.
+func (v variant) published(usualMessages int) load {
+	const logBytes, largeBody = 512 << 20, 64 << 10
+	l := v.of(usualMessages)
+	if l.size() >= largeBody {
+		l.messages = logBytes / l.size()
+	}
+	return l
+}
+
 // variants are tried on every way to publish and consume.
 func variants() []variant {
 	headers := map[string]any{}

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"sync/atomic"
 
-	amqp "github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/surehop/surehop"
@@ -29,12 +28,13 @@ func publishRatios() []comparison {
 		},
 		{
 			table: ratioTable, name: "Pipelined publishing", load: load{messages: 60_000},
-			ways: []way{publishAsync, publishBatch, pipelineByHand, ceiling},
+			ways: []way{publishAsync, publishBatch, pipelineByHand, pipelineCoalesced, ceiling},
 			targets: []target{
 				{publishAsync.name, byHandName, 1.15, 0.5},
 				{publishAsync.name, ceiling.name, 0.9, 0},
 				{publishBatch.name, byHandName, 1.15, 0.5},
 				{publishBatch.name, ceiling.name, 0.9, 0},
+				{publishAsync.name, pipelineCoalesced.name, 0, 0},
 			},
 		},
 	}
@@ -42,10 +42,10 @@ func publishRatios() []comparison {
 
 func widePublishing() (cases []comparison) {
 	for _, v := range variants() {
-		cases = append(cases, versus("Publish, 64 callers, "+v.name, v.of(12_000), publishByHand(64), publish(64)))
+		cases = append(cases, versus("Publish, 64 callers, "+v.name, v.published(12_000), publishByHand(64), publish(64)))
 	}
 	for _, v := range variants() {
-		cases = append(cases, versus("Pipelined, "+v.name, v.of(24_000), pipelineByHand, publishAsync, publishBatch))
+		cases = append(cases, versus("Pipelined, "+v.name, v.published(24_000), pipelineByHand, publishAsync, publishBatch))
 	}
 	return append(cases,
 		versus("Publish, one caller, 2 ms away", load{messages: 120, network: delayed}, publishByHand(1), publish(1)),
@@ -137,100 +137,6 @@ func transact(size int) way {
 				}
 				return err
 			})
-		})
-	})
-}
-
-// confirming is an amqp091-go channel in confirm mode. No message here is unroutable, so
-// it is spared the matching of returns.
-type confirming struct{ *amqp.Channel }
-
-func (t *trial) confirming(context.Context) (confirming, error) {
-	ch, err := t.channel()
-	if err != nil {
-		return confirming{}, err
-	}
-	return confirming{ch}, ch.Confirm(false)
-}
-
-func (c confirming) send(queue string, p amqp.Publishing) (*amqp.DeferredConfirmation, error) {
-	return c.PublishWithDeferredConfirm("", queue, true, false, p)
-}
-
-func (c confirming) sendAndWait(ctx context.Context, queue string, p amqp.Publishing) error {
-	confirm, err := c.send(queue, p)
-	if err != nil {
-		return err
-	}
-	return confirmed(ctx, confirm)
-}
-
-func confirmed(ctx context.Context, confirm *amqp.DeferredConfirmation) error {
-	acked, err := confirm.WaitContext(ctx)
-	if err == nil && !acked {
-		return errors.New("the broker did not confirm a message")
-	}
-	return err
-}
-
-func senderByHand(t *trial, ctx context.Context) (sendFunc, error) {
-	ch, err := t.confirming(ctx)
-	return func(n int, body []byte) error { return ch.sendAndWait(ctx, queueName, t.publishing(n, body)) }, err
-}
-
-func publishByHand(callers int) way { return calling(byHandName, callers, senderByHand) }
-
-// pipelineByHand waits for the oldest confirm only when its window is full.
-var pipelineByHand = publishing(byHandName, (*trial).confirming, func(ctx context.Context, t *trial, ch confirming) (err error) {
-	window, body := make([]*amqp.DeferredConfirmation, t.window()), t.newBody()
-	for n := 0; n < t.messages+len(window) && err == nil; n++ {
-		slot := &window[n%len(window)]
-		if *slot != nil {
-			err = confirmed(ctx, *slot)
-		}
-		if n < t.messages && err == nil {
-			*slot, err = ch.send(queueName, t.publishing(n, body))
-		}
-	}
-	return err
-})
-
-// publishKeysByHand gives each key a goroutine, so that it has one unconfirmed message.
-var publishKeysByHand = publishing(byHandName, (*trial).confirming, func(ctx context.Context, t *trial, ch confirming) error {
-	lanes, pattern := make([][]int, t.keys), t.newBody()
-	for n := range t.messages {
-		lanes[t.keyOf(n)] = append(lanes[t.keyOf(n)], n)
-	}
-	var group errgroup.Group
-	for _, lane := range lanes {
-		group.Go(func() error {
-			body := slices.Clone(pattern)
-			for _, n := range lane {
-				if err := ch.sendAndWait(ctx, queueName, t.publishing(n, body)); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
-	}
-	return group.Wait()
-})
-
-func transactByHand(size int) way {
-	connect := func(t *trial, _ context.Context) (*amqp.Channel, error) {
-		ch, err := t.channel()
-		if err != nil {
-			return nil, err
-		}
-		return ch, ch.Tx()
-	}
-	return publishing(byHandName, connect, func(ctx context.Context, t *trial, ch *amqp.Channel) error {
-		return t.share(1, func(n int, body []byte) error {
-			err := ch.PublishWithContext(ctx, "", queueName, true, false, t.publishing(n, body))
-			if err == nil && ((n+1)%size == 0 || n+1 == t.messages) {
-				return ch.TxCommit()
-			}
-			return err
 		})
 	})
 }
