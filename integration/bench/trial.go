@@ -10,6 +10,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/internal/broker"
 	"github.com/surehop/surehop/publisher"
 )
 
@@ -111,7 +112,7 @@ func (t *trial) fillQueue(ctx context.Context) error {
 // checkQueue empties the queue, which must hold exactly the load.
 func (t *trial) checkQueue(ctx context.Context) error {
 	ch := t.site.inspector
-	q, err := ch.QueueDeclarePassive(queueName, true, false, false, false, nil)
+	q, err := broker.Inspect(ch, queueName)
 	if err != nil {
 		return err
 	}
@@ -145,7 +146,7 @@ func (t *trial) purgeQueue(ctx context.Context) (int, error) {
 
 func (t *trial) awaitConsumers(ctx context.Context, count int) error {
 	return until(ctx, func() (bool, error) {
-		q, err := t.site.inspector.QueueDeclarePassive(queueName, true, false, false, false, nil)
+		q, err := broker.Inspect(t.site.inspector, queueName)
 		return q.Consumers == count, err
 	})
 }

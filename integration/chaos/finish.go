@@ -15,6 +15,7 @@ import (
 	"github.com/surehop/surehop/integration/chaos/ledger"
 	"github.com/surehop/surehop/integration/chaos/worker"
 	"github.com/surehop/surehop/integration/rig"
+	"github.com/surehop/surehop/internal/broker"
 	"github.com/surehop/surehop/internal/retry"
 )
 
@@ -96,7 +97,7 @@ func (r *run) backlog(ctx context.Context) (map[string]int, error) {
 }
 
 func (r *run) readParked(ch *amqp.Channel, queue string) error {
-	q, err := ch.QueueDeclarePassive(queue, true, false, false, false, nil)
+	q, err := broker.Inspect(ch, queue)
 	if err != nil {
 		return err
 	}

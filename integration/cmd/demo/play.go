@@ -11,6 +11,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/surehop/surehop/internal/broker"
 	"github.com/surehop/surehop/internal/retry"
 )
 
@@ -188,7 +189,7 @@ func (s *shop) finished(ctx context.Context) error {
 	}
 	return s.withChannel(func(ch *amqp.Channel) error {
 		for _, svc := range s.services() {
-			queue, err := ch.QueueDeclarePassive(s.queue(svc), true, false, false, false, nil)
+			queue, err := broker.Inspect(ch, s.queue(svc))
 			if err != nil {
 				return err
 			}
