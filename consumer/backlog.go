@@ -102,15 +102,6 @@ func (b *backlog) add(j *job) (held, bytes int) {
 	return b.held, b.bytes
 }
 
-// count is add for a job without a key that its owner keeps.
-func (b *backlog) count(j *job) (held, bytes int) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.held++
-	b.bytes += j.size
-	return b.held, b.bytes
-}
-
 // again takes back a job that has its lane, to be offered at j.notBefore.
 func (b *backlog) again(j *job) {
 	b.mu.Lock()

@@ -22,6 +22,8 @@ const requeuePause = 100 * time.Millisecond
 // job back to the backlog.
 func (r *run) conclude(j *job) {
 	switch action := j.Verdict.Action; {
+	case j.renewal != nil:
+		r.awaitRenewal(j)
 	case action == handling.Handled:
 		r.counts.handled.Add(1)
 		r.settle(j, false)
@@ -109,19 +111,18 @@ func (r *run) waitHere(j *job, until time.Time) {
 
 // requeue sends a copy, because a nack would count toward the queue's delivery limit.
 func (r *run) requeue(j *job) {
-	pause := requeuePause
-	switch {
-	case errors.Is(j.Verdict.Err, errWorn):
-		pause = 0
-	case j.key != "" || r.queue.EffectiveType() == topology.Stream:
-		r.offerAgain(j, pause)
+	if j.key != "" || j.session.declared.Type == topology.Stream {
+		r.offerAgain(j, requeuePause)
 		return
 	}
-	r.copyTo(j, copyPlan{
-		queue: j.session.declared.Name, trail: wire.Trail{Attempts: j.Delivery.Attempt - 1}, pause: pause,
-		once:      true, // a full queue may be waiting for this very ack
-		otherwise: func(error) { r.backlog.again(j) },
-	})
+	plan := backOfQueue(j)
+	plan.pause, plan.otherwise = requeuePause, func(error) { r.backlog.again(j) }
+	r.copyTo(j, plan)
+}
+
+// backOfQueue is tried once, because a full queue may be waiting for the job's own ack.
+func backOfQueue(j *job) copyPlan {
+	return copyPlan{queue: j.session.declared.Name, trail: wire.Trail{Attempts: j.Delivery.Attempt - 1}, once: true}
 }
 
 var errNoDeadQueue = errors.New("the queue has no dead queue")

@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -32,7 +33,7 @@ type copyPlan struct {
 // job once that is confirmed. Until then it keeps trying.
 func (r *run) copyTo(j *job, plan copyPlan) {
 	r.copies.Go(func() {
-		switch err := r.publishCopy(j, plan); {
+		switch err := r.publishCopy(j.ctx, j, plan); {
 		case err == nil:
 			if plan.confirmed != nil {
 				plan.confirmed()
@@ -46,14 +47,14 @@ func (r *run) copyTo(j *job, plan copyPlan) {
 	})
 }
 
-func (r *run) publishCopy(j *job, plan copyPlan) error {
+func (r *run) publishCopy(ctx context.Context, j *job, plan copyPlan) error {
 	if plan.pause > 0 {
 		if err := retry.Sleep(r.intake, plan.pause); err != nil {
 			return err
 		}
 	}
 	msg := surehop.Message(wire.Reroute(wire.Message(j.Delivery.Message), plan.trail, plan.queue))
-	ctx := wire.KeepHeaders(j.ctx)
+	ctx = wire.KeepHeaders(ctx)
 	err := r.publisher.Publish(ctx, msg)
 	worthAnotherTry := func() bool {
 		_, refused := broker.Reply(err)

@@ -28,9 +28,15 @@ func (s *session) takeIn(previous <-chan struct{}, subscription int, deliveries 
 		j := s.newJob(&d)
 		j.receipt.subscription = subscription
 		s.sizer.size.add(j.size)
-		urgent := !s.config.AtMostOnce && s.receive(j)
-		held, bytes := s.admit(j)
-		if urgent || bytes > mostBytes || s.config.AtMostOnce && flooded(held, bytes) {
+		if s.config.AtMostOnce {
+			s.takeAtMostOnce(j)
+			continue
+		}
+		urgent := s.receive(j)
+		if j.renewal != nil {
+			s.renew(j)
+		}
+		if _, bytes := s.backlog.add(j); urgent || bytes > mostBytes {
 			broker.Signal(s.wake)
 		}
 	}
@@ -83,11 +89,10 @@ func (s *session) newJob(d *amqp.Delivery) *job {
 	case !trail.NotBefore.IsZero() && time.Now().Before(trail.NotBefore) && !s.config.AtMostOnce:
 		early := trail
 		j.Verdict, j.early = handling.Verdict{Action: handling.Retry}, &early
-	case d.Redelivered && s.foreign() && worn(j, trail.Deliveries) && !s.config.AtMostOnce:
-		j.Verdict = handling.Verdict{Action: handling.Requeue, Err: errWorn}
-		j.notBefore = time.Time{}
+	case d.Redelivered && s.declared.Foreign && worn(j, trail.Deliveries) && !s.config.AtMostOnce:
+		j.renewal, j.notBefore = &renewal{done: make(chan struct{})}, time.Time{}
 	}
-	j.decided = j.Verdict.Action != handling.Undecided
+	j.decided = j.Verdict.Action != handling.Undecided || j.renewal != nil
 	return j
 }
 

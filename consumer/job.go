@@ -32,6 +32,8 @@ type job struct {
 	notBefore time.Time
 	// early is the trail of a message that is back before its delay has ended.
 	early *wire.Trail
+	// renewal is set while a fresh copy may take the place of the job.
+	renewal *renewal
 	// remembered is the job's name in the run's progress, if it has one.
 	remembered string
 

@@ -53,6 +53,9 @@ type run struct {
 	tasks        sync.WaitGroup // goroutines that end with the intake, or with the last session
 	keyed        atomic.Bool    // a message has had an order key
 	strayNotes   atomic.Bool    // the crash queue may have notes that this process must take back
+	// replaceable says that a second subscription can take over from the first. With a single
+	// active consumer another instance would, and on a stream both would get every message.
+	replaceable atomic.Bool
 
 	// Owned by the goroutine that subscribes.
 	past history
@@ -142,6 +145,11 @@ func (r *run) drain(endWork context.CancelCauseFunc) (err error) {
 // staySubscribed serves one session after another until the intake ends.
 func (r *run) staySubscribed() error {
 	defer r.setSubscription(errStopped)
+	defer func() {
+		if a := r.past.anchor; a.holds() {
+			a.conn.CloseChannel(a.ch)
+		}
+	}()
 	delays := retry.Backoff(25*time.Millisecond, 2*time.Second)
 	for {
 		s, err := r.subscribe()

@@ -47,14 +47,15 @@ type session struct {
 	intakeEnded chan struct{} // of the latest subscription
 	suspended   bool          // that one was cancelled on purpose
 	frames      []settlement
-	looks       <-chan time.Time // when to check for starvation; nil with auto-ack
+	looks       <-chan time.Time // when to check for starvation; nil with AtMostOnce
 	starvation  starvation
 	// carried is how many deliveries were unacked when the latest subscription began.
 	carried int
 
 	mu            sync.Mutex // guards the fields below
 	acks          acks
-	subscriptions int // how many there have been; the number of the latest
+	toAck         jobList // see ackAhead
+	subscriptions int     // how many there have been; the number of the latest
 	window        int
 	outstanding   int // deliveries of the latest subscription whose ack is not sent
 	unacked       int // the same, of all subscriptions
@@ -103,7 +104,7 @@ func (s *session) consume(window int) error {
 	var deliveries <-chan amqp.Delivery
 	err := s.call(ctx, func() (err error) {
 		if err = s.ch.Qos(window, 0, false); err == nil {
-			deliveries, err = s.ch.Consume(s.declared.Name, consumerTag(number), s.config.AtMostOnce, false, false, false, args)
+			deliveries, err = s.ch.Consume(s.declared.Name, consumerTag(number), s.autoAck(), false, false, false, args)
 		}
 		return err
 	})
@@ -145,7 +146,7 @@ func (s *session) ackBatch() int { return max(s.window/4, 1) }
 // drained, and otherwise what ended the session.
 func (s *session) serve() error {
 	if s.config.AtMostOnce {
-		return s.serveAutoAck()
+		return s.serveAtMostOnce()
 	}
 	timer := time.NewTimer(time.Hour)
 	defer timer.Stop()
@@ -241,6 +242,11 @@ func (s *session) close(cause error) {
 	s.lose(cmp.Or(cause, errStopped))
 	s.leaveHistory(cause)
 	s.sendAcks()
+	if errors.Is(cause, errOverflow) && !s.declared.Lasting {
+		if err := s.dropAnchor(); err != nil {
+			s.log.Warn("an auto-delete queue may not survive the hand-over", zap.Error(err))
+		}
+	}
 	if cause == nil || errors.Is(cause, errOverflow) || errors.Is(cause, errTooWide) {
 		if err := s.takeLeave(); err != nil {
 			s.log.Warn("the last acks may be lost, and their messages delivered again", zap.Error(err))

@@ -42,7 +42,7 @@ func (s *session) checkStarvation() error {
 	}
 	last := s.starvation
 	s.starvation = starvation{received: received}
-	if received != last.received || unacked > 0 || s.intake.Err() != nil || s.queue.EffectiveType() != topology.Quorum || !s.mayLeave() {
+	if received != last.received || unacked > 0 || s.intake.Err() != nil || s.declared.Type != topology.Quorum {
 		return nil
 	}
 	var queue amqp.Queue

@@ -1,7 +1,6 @@
 package consumer
 
 import (
-	"context"
 	"time"
 
 	"github.com/surehop/surehop/internal/broker"
@@ -37,7 +36,7 @@ const (
 // wide to fill gives way to a new session, when nothing is in hand.
 func (s *session) steer(waited time.Duration) (patience time.Duration, err error) {
 	l := s.backlog.load()
-	if s.shedding.Load() || s.config.Prefetch == 0 && s.mayLeave() && s.sizer.overflowing(l.held, l.bytes) {
+	if s.shedding.Load() || s.config.Prefetch == 0 && s.sizer.overflowing(l.held, l.bytes) {
 		return s.shed(waited)
 	}
 	s.mu.Lock()
@@ -59,7 +58,7 @@ func (s *session) steer(waited time.Duration) (patience time.Duration, err error
 	case outstanding >= window:
 		broker.Signal(s.wake) // to look again, even if nothing arrives
 		return 0, s.replace(wanted)
-	case wanted < window && l.held == 0 && s.mayLeave():
+	case wanted < window && l.held == 0 && s.declared.Lasting:
 		return s.narrow(pending, waited)
 	case catchingUp && waited < quietWait:
 		return quietWait - waited, nil
@@ -120,48 +119,4 @@ func (s *session) replace(window int) error {
 		return err
 	}
 	return s.unsubscribe(s.work, s.subscriptions-1)
-}
-
-// mayLeave reports whether the queue survives being without a consumer.
-func (s *session) mayLeave() bool { return !s.queue.AutoDelete && s.queue.Name != "" }
-
-// serveAutoAck is serve where the broker ignores the prefetch. Memory is bounded
-// by cancelling the subscription while the workers catch up.
-func (s *session) serveAutoAck() error {
-	for {
-		if err := s.await(nil, s.intake.Done()); err != nil {
-			return err
-		}
-		var err error
-		switch l := s.backlog.load(); {
-		case s.intake.Err() != nil:
-			return s.finishIntake()
-		case !s.suspended && s.mayLeave() && flooded(l.held, l.bytes):
-			s.suspended = true
-			err = s.unsubscribe(s.work, s.subscriptions)
-		case s.suspended && !flooded(4*l.held, 4*l.bytes):
-			err = s.consume(s.window)
-		}
-		if err != nil {
-			return err
-		}
-	}
-}
-
-func flooded(held, bytes int) bool { return held > 4*widestWindow || bytes > windowBytes }
-
-// finishIntake cancels the subscription and takes in what it had been sent.
-func (s *session) finishIntake() error {
-	ctx, cancel := context.WithTimeout(s.work, lastWords)
-	defer cancel()
-	if !s.suspended {
-		if err := s.unsubscribe(ctx, s.subscriptions); err != nil {
-			return err
-		}
-	}
-	select {
-	case <-s.intakeEnded:
-	case <-ctx.Done():
-	}
-	return nil
 }

@@ -42,11 +42,13 @@ type history struct {
 	// offset is where a stream goes on, if resume is set.
 	offset int64
 	resume bool
+	// anchor is set between a session that handed back its messages and the next.
+	anchor *anchor
 }
 
 // subscribe makes sure of the queue and starts a session on it.
 func (r *run) subscribe() (*session, error) {
-	declared, err := topology.Ensure(r.intake, r.client, r.queue)
+	declared, err := r.ensure()
 	if err != nil {
 		return nil, err
 	}
@@ -62,49 +64,52 @@ func (r *run) subscribe() (*session, error) {
 	}
 	s := newSession(r, conn, ch, declared)
 	s.takeBackNotes()
+	r.replaceable.Store(declared.Shared)
 	if err = s.outwaitGhost(); err == nil {
-		err = s.consume(r.firstWindow())
+		err = s.consume(s.firstWindow())
 	}
 	if err != nil {
 		s.lose(err)
 		conn.CloseChannel(ch)
 		return nil, fmt.Errorf("subscribe: %w", err)
 	}
+	s.weighAnchor()
 	r.past.sessions++
 	r.past.conn = conn
 	return s, nil
 }
 
-// replaceable reports whether a second subscription can take over from the first.
-// With a single active consumer another instance would, and on a stream both
-// would get every message. An Existing queue may be either without saying so.
-func (r *run) replaceable() bool { return r.shared() && !r.queue.Existing }
-
-// shared reports whether the queue deals its messages out to all its consumers.
-func (r *run) shared() bool {
-	singleActive, _ := r.queue.Args["x-single-active-consumer"].(bool)
-	return !singleActive && !r.queue.SingleActiveConsumer && r.queue.EffectiveType() != topology.Stream
+func (r *run) ensure() (topology.Declared, error) {
+	if r.past.anchor.holds() { // a queue without a name would be made anew
+		return r.past.anchor.declared, nil
+	}
+	return topology.Ensure(r.intake, r.client, r.queue)
 }
-
-// foreign reports whether the queue may have RabbitMQ's own defaults.
-func (r *run) foreign() bool { return r.queue.Existing || r.queue.Bare }
 
 // sizesItself reports whether the prefetch changes during a session.
 func (r *run) sizesItself() bool {
-	return r.config.Prefetch == 0 && !r.config.AtMostOnce && r.replaceable()
+	return r.config.Prefetch == 0 && !r.config.AtMostOnce && r.replaceable.Load()
 }
 
-func (r *run) firstWindow() int {
-	if r.sizesItself() {
-		return cmp.Or(r.past.window, r.sizer.least)
+func (s *session) firstWindow() int {
+	window := cmp.Or(s.config.Prefetch, s.sizer.steady())
+	switch {
+	case s.config.AtMostOnce && !s.autoAck():
+		return ackFirstWindow
+	case s.sizesItself():
+		window = cmp.Or(s.past.window, s.sizer.least)
 	}
-	return cmp.Or(r.config.Prefetch, r.sizer.steady())
+	if s.past.anchor.holds() {
+		return max(min(window, s.past.anchor.ahead), 1)
+	}
+	return window
 }
 
 // outwaitGhost waits for the broker to drop the subscription of a lost connection.
 // Until then that holds its messages, and later ones would overtake them.
 func (s *session) outwaitGhost() error {
-	if !s.shared() || s.queue.Name == "" {
+	mayBeShared := s.declared.Shared || s.queue.Existing && !s.queue.SingleActiveConsumer && s.declared.Type != topology.Stream
+	if !mayBeShared || s.queue.Name == "" {
 		return nil
 	}
 	patience := ghostLimit
@@ -121,6 +126,9 @@ func (s *session) outwaitGhost() error {
 		if err != nil {
 			return err
 		}
+		if s.past.anchor.holds() {
+			queue.Consumers--
+		}
 		if queue.Consumers == 0 || !s.past.alone || !s.keyed.Load() || time.Now().After(limit) {
 			s.past.alone = queue.Consumers == 0
 			return nil
@@ -131,14 +139,14 @@ func (s *session) outwaitGhost() error {
 	}
 }
 
-func (r *run) consumeArgs() amqp.Table {
+func (s *session) consumeArgs() amqp.Table {
 	switch {
-	case r.queue.EffectiveType() != topology.Stream:
+	case s.declared.Type != topology.Stream:
 		return nil
-	case r.past.resume:
-		return amqp.Table{argStreamOffset: r.past.offset}
-	case !r.config.StreamSince.IsZero():
-		return amqp.Table{argStreamOffset: r.config.StreamSince}
+	case s.past.resume:
+		return amqp.Table{argStreamOffset: s.past.offset}
+	case !s.config.StreamSince.IsZero():
+		return amqp.Table{argStreamOffset: s.config.StreamSince}
 	}
 	return amqp.Table{argStreamOffset: "first"}
 }

@@ -1,42 +1,66 @@
 package consumer
 
-import (
-	"errors"
-
-	"github.com/surehop/surehop/internal/handling"
-)
-
-var errWorn = errors.New("the message is near the default delivery limit")
+import "maps"
 
 // worn reports whether a message of someone else's queue needs a fresh copy: by
 // default RabbitMQ 4 deletes it after 20 returns. The copy loses its place, so one
 // with a key is left until late.
 func worn(j *job, returns int) bool { return returns >= 17 || returns >= 12 && j.key == "" }
 
-// admit gives a new job to the backlog, and returns how much that holds. A worn one
-// cannot wait for a worker, unless it has a key: those are copied in their order.
-func (r *run) admit(j *job) (held, bytes int) {
-	if j.Verdict.Action != handling.Requeue || j.key != "" {
-		return r.backlog.add(j)
-	}
-	j.decided = false // if no copy can be made, the handler runs
-	held, bytes = r.backlog.count(j)
+// renewal is the copying of a worn job's message. It waits for no worker and no key.
+// Meanwhile the job keeps its place in the backlog, in case no copy can be made.
+type renewal struct {
+	done   chan struct{}
+	copied bool // set before done is closed
+}
+
+// renew starts the renewal of a job.
+func (r *run) renew(j *job) {
 	select {
 	case r.worn <- j:
 	case <-r.intake.Done():
-		r.backlog.finish(j)
+		close(j.renewal.done)
 	}
-	return held, bytes
 }
 
-// refresh is the worker for worn jobs. It runs no handler, so it is never busy for long.
+// refresh copies worn jobs, those of one key in their order. A copy outlasts its
+// session, because the message may not survive another return.
 func (r *run) refresh() {
+	latest := map[string]chan struct{}{} // by key
 	for {
+		var j *job
 		select {
-		case j := <-r.worn:
-			r.conclude(j)
+		case j = <-r.worn:
 		case <-r.intake.Done():
 			return
 		}
+		if len(latest) >= 2*widestWindow {
+			maps.DeleteFunc(latest, func(_ string, done chan struct{}) bool { return isClosed(done) })
+		}
+		previous, this := latest[j.key], j.renewal
+		latest[j.key] = this.done
+		r.copies.Go(func() {
+			defer close(this.done)
+			if j.key != "" && previous != nil {
+				<-previous
+			}
+			if this.copied = r.publishCopy(r.work, j, backOfQueue(j)) == nil; this.copied {
+				j.session.settle(j, false)
+			}
+		})
 	}
+}
+
+// awaitRenewal takes over a worn job whose turn has come. Without a copy, its handler runs.
+func (r *run) awaitRenewal(j *job) {
+	r.copies.Go(func() {
+		<-j.renewal.done
+		if j.renewal.copied {
+			r.progress.forget(j)
+			r.backlog.finish(j)
+			return
+		}
+		j.renewal = nil
+		r.backlog.again(j)
+	})
 }

@@ -20,6 +20,8 @@ type Declared struct {
 	Retry, Dead, Crashes bool
 	// DeadLetters says that a message rejected without requeue reaches the dead queue.
 	DeadLetters bool
+
+	Traits
 }
 
 // Ensure declares q with its side queues and bindings, now. Consumers call it
@@ -58,7 +60,7 @@ type ensurer struct {
 
 func (e ensurer) run(ctx context.Context, layout Layout) Declared {
 	// The queue itself goes first, so that a fault in it leaves no side queues behind.
-	declared := Declared{Name: e.queue.Name}
+	declared := Declared{Name: e.queue.Name, Traits: e.queue.traits()}
 	for _, r := range layout.Resources {
 		if r.Purpose != "" || e.failed() {
 			continue
@@ -70,9 +72,12 @@ func (e ensurer) run(ctx context.Context, layout Layout) Declared {
 	if e.failed() {
 		return Declared{}
 	}
+	if e.queue.Existing {
+		declared.Traits = e.discover(ctx, e.queue)
+	}
 	usable := map[Purpose]bool{}
 	for _, r := range layout.Resources {
-		if soFar, seen := usable[r.Purpose]; r.Purpose != "" && (soFar || !seen) {
+		if soFar, seen := usable[r.Purpose]; r.Purpose != "" && (soFar || !seen) && declared.Type.needs(r.Purpose) {
 			usable[r.Purpose] = e.side(ctx, r)
 		}
 	}

@@ -274,14 +274,16 @@ func (q Queue) deadLettersToDeadQueue() bool {
 	return !q.foreign() && !q.Temporary && q.EffectiveType() != Stream && q.DeadLetterExchange == ""
 }
 
-// sideQueues gives a stream no retry queues: all its readers would see the copy
-// that came back.
+// needs gives a stream only a dead queue: all its readers would see a copy that
+// came back from a retry queue.
+func (t QueueType) needs(side Purpose) bool { return t != Stream || side == ForDead }
+
 func (q Queue) sideQueues() []Resource {
 	if q.Temporary || q.AutoDelete {
 		return nil
 	}
 	sides := []Resource{sideQueue(q.DeadQueue(), ForDead)}
-	if q.EffectiveType() == Stream {
+	if !q.EffectiveType().needs(ForRetry) {
 		return sides
 	}
 	sides = append(sides, sideQueue(q.CrashQueue(), ForCrashes))

@@ -67,8 +67,8 @@ type Queue struct {
 	AutoDelete bool
 
 	// Existing says that someone else declares the queue. It is never created or
-	// compared, but it must be there, and its Bindings are made. A consumer adds
-	// retry and dead queues if it has the permission.
+	// held to these settings, but it must be there, and its Bindings are made. A consumer
+	// finds out its Traits, and adds retry and dead queues if it has the permission.
 	Existing bool
 	// Bare declares the queue with the given settings only, and so with RabbitMQ's
 	// own defaults, which can drop messages. Temporary then means no more than

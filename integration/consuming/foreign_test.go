@@ -29,6 +29,12 @@ func foreignScene(t *testing.T, autoDelete bool, args amqp.Table) *scene {
 	return s
 }
 
+// readOnly returns the URL of a user who may only read the scene's queue.
+func (s *scene) readOnly() string {
+	s.t.Helper()
+	return s.NewUser(s.t, rig.Permissions{Read: "^" + s.queue.Name + "$"}).URL
+}
+
 func TestExistingQueueIsConsumedAsItIs(t *testing.T) {
 	t.Parallel()
 	for name, args := range map[string]amqp.Table{
@@ -48,10 +54,9 @@ func TestExistingQueueIsConsumedAsItIs(t *testing.T) {
 
 func TestWithoutPermissionRetriesStayInTheProcess(t *testing.T) {
 	s := foreignScene(t, false, amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": 1})
-	reader := s.NewUser(t, rig.Permissions{Read: "^work$"})
 	s.send(named("recovers", "hopeless", "fine")...)
 	var j journal
-	c := s.consumeOn(dial(t, reader.URL), consumer.Config{}, j.before(func(d *surehop.Delivery) error {
+	c := s.consumeOn(dial(t, s.readOnly()), consumer.Config{}, j.before(func(d *surehop.Delivery) error {
 		switch {
 		case d.ID == "hopeless":
 			return consumer.Permanent(errFailed)
@@ -89,11 +94,19 @@ func TestHeldMessagesAreNoFaultWhileThePrefetchCanWiden(t *testing.T) {
 }
 
 func TestUnstatedSingleActiveConsumerStaysWithOneInstance(t *testing.T) {
-	s := foreignScene(t, false, amqp.Table{"x-queue-type": "classic", "x-single-active-consumer": true})
-	active, standby := s.consume(consumer.Config{}, failing()), s.consumeOn(dial(t, s.URL), consumer.Config{}, failing())
-	s.send(numbered(2000, 0)...)
-	rig.Eventually(t, "all messages", func() bool { return active.Stats().Handled+standby.Stats().Handled >= 2000 })
-	want(t, "handled by the standby", standby.Stats().Handled, 0)
+	t.Parallel()
+	for _, kind := range []string{"classic", "quorum"} {
+		for user, configure := range map[string]string{"owner": ".*", "reader": ""} {
+			t.Run(kind+" "+user, func(t *testing.T) {
+				s := foreignScene(t, false, amqp.Table{"x-queue-type": kind, "x-single-active-consumer": true})
+				url := s.NewUser(t, rig.Permissions{Configure: configure, Read: ".*"}).URL
+				active, standby := s.consumeOn(dial(t, url), consumer.Config{}, failing()), s.consumeOn(dial(t, url), consumer.Config{}, failing())
+				s.send(numbered(1000, 0)...)
+				rig.Eventually(t, "all messages", func() bool { return active.Stats().Handled+standby.Stats().Handled >= 1000 })
+				want(t, "handled by the standby", standby.Stats().Handled, 0)
+			})
+		}
+	}
 }
 
 func TestWithoutPermissionToPublishTheBrokerParks(t *testing.T) {
@@ -124,37 +137,78 @@ func TestDefaultDeliveryLimitIsNotReachedByRestarts(t *testing.T) {
 	want(t, "the message, or a copy of it, is left", s.left() > 0, true)
 }
 
-func TestDefaultDeliveryLimitIsNotReachedWhileTheWorkerIsBusy(t *testing.T) {
-	s := foreignScene(t, false, amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": 20})
-	s.send(named("worn")...)
-	other := s.Channel(t)
-	for returns := 1; returns <= 12; returns++ {
-		var d amqp.Delivery
-		rig.Eventually(t, "the message", func() (found bool) {
-			d, found, _ = other.Get("work", false)
-			return found
-		})
-		if returns < 12 { // the last is the close below
-			rig.Must(t, d.Reject(true))
+// wear has the queue's first count messages returned so often, the last time by giveBack.
+func (s *scene) wear(count, returns int) (giveBack func()) {
+	s.t.Helper()
+	for ; ; returns-- {
+		ch := s.Channel(s.t)
+		s.awaitDepth(s.queue.Name, count)
+		deliveries, err := ch.Consume(s.queue.Name, "wear", false, false, false, false, nil)
+		rig.Must(s.t, err)
+		for range count {
+			await(s.t, "a message", deliveries)
 		}
+		rig.Must(s.t, ch.Cancel("wear", false))
+		giveBack = func() { rig.Must(s.t, ch.Close()) }
+		if returns == 1 {
+			return giveBack
+		}
+		giveBack()
 	}
-	s.send(named("slow")...)
-	release := make(chan struct{})
-	defer close(release)
-	var arrivals, runs journal
-	noteArrival := func(d *surehop.Delivery) string {
-		_ = arrivals.note(t.Context(), d)
-		return ""
+}
+
+func TestDefaultDeliveryLimitIsNotReachedWhileTheWorkerIsBusy(t *testing.T) {
+	t.Parallel()
+	for key, returns := range map[string]int{"": 12, "key": 17} {
+		t.Run(fmt.Sprintf("key %q", key), func(t *testing.T) {
+			s := foreignScene(t, false, amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": 20})
+			s.send(numbered(3, 0)...)
+			giveBack := s.wear(3, returns)
+			s.send(named("slow")...)
+			release := make(chan struct{})
+			var arrivals, runs journal
+			noteArrival := func(d *surehop.Delivery) string {
+				_ = arrivals.note(t.Context(), d)
+				return key
+			}
+			c := s.consume(consumer.Config{OrderKey: noteArrival, Prefetch: 10, DisableDedup: true}, runs.before(func(*surehop.Delivery) error {
+				select {
+				case <-release:
+				case <-t.Context().Done():
+				}
+				return nil
+			}))
+			runs.awaitRuns(t, 1)
+			giveBack()
+			arrivals.awaitRuns(t, 1+3+3)
+			for _, d := range arrivals.all()[1+3:] {
+				want(t, "a fresh copy is redelivered", d.Redelivered, false)
+			}
+			close(release)
+			rig.Eventually(t, "the copies", func() bool { return c.Stats().Handled == 4 })
+			s.stopEmpty(c)
+			ids := runs.ids()[1:]
+			if key == "" {
+				slices.Sort(ids)
+			}
+			wantList(t, "runs", ids, "0", "1", "2")
+		})
 	}
-	s.consume(consumer.Config{OrderKey: noteArrival}, runs.before(func(*surehop.Delivery) error {
-		<-release
-		return nil
-	}))
-	runs.awaitRuns(t, 1)
-	rig.Must(t, other.Close())
-	arrivals.awaitRuns(t, 3)
-	wantList(t, "arrivals", arrivals.ids(), "slow", "worn", "worn")
-	want(t, "the fresh copy is redelivered", arrivals.all()[2].Redelivered, false)
+}
+
+func TestWornMessageThatCannotBeCopiedKeepsItsPlace(t *testing.T) {
+	s := foreignScene(t, false, amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": 20})
+	msgs := numbered(6, 1)
+	s.send(msgs[:3]...)
+	s.wear(3, 17)()
+	s.awaitDepth("work", 3)
+	s.send(msgs[3:]...)
+	var j journal
+	c := s.consumeOn(dial(t, s.readOnly()), consumer.Config{}, j.note)
+	j.awaitRuns(t, len(msgs))
+	s.stopEmpty(c)
+	j.wantKeyOrder(t)
+	j.wantEachOnce(t, len(msgs))
 }
 
 func TestAnyHeadersAreOrdinaryInput(t *testing.T) {
@@ -206,9 +260,15 @@ func TestConflictEndsTheFirstRun(t *testing.T) {
 }
 
 func TestStreamGoesOnWhereItWas(t *testing.T) {
+	t.Parallel()
 	queue := work()
 	queue.Type = topology.Stream
-	s := newScene(t, queue)
+	t.Run("own stream", func(t *testing.T) { resumeStream(t, newScene(t, queue)) })
+	t.Run("existing queue", func(t *testing.T) { resumeStream(t, foreignScene(t, false, amqp.Table{"x-queue-type": "stream"})) })
+}
+
+func resumeStream(t *testing.T, s *scene) {
+	t.Helper()
 	s.send(numbered(700, 0)...)
 	proxy, url := s.Proxy(t)
 	var j journal
@@ -262,4 +322,58 @@ func TestAtMostOnceNeverRetriesAndFinishesWhatArrived(t *testing.T) {
 	rig.Must(t, c.stop())
 	want(t, "discarded", c.Stats().Discarded, 1)
 	want(t, "handled or left", int(c.Stats().Handled)+s.left(), count-1)
+}
+
+func TestAtMostOnceLeavesAFloodInAnAutoDeleteQueue(t *testing.T) {
+	const count, size = 600, 128 << 10 // it holds 256 of these, and its prefetch
+	s := foreignScene(t, true, nil)
+	msgs, body := numbered(count, 1), make([]byte, size)
+	for i := range msgs {
+		msgs[i].Body = body
+	}
+	s.send(msgs...)
+	release := make(chan struct{})
+	var arrivals, runs journal
+	noteArrival := func(d *surehop.Delivery) string {
+		_ = arrivals.note(t.Context(), d)
+		return d.OrderKey
+	}
+	c := s.consume(consumer.Config{AtMostOnce: true, OrderKey: noteArrival}, runs.before(func(*surehop.Delivery) error {
+		select {
+		case <-release:
+		case <-t.Context().Done():
+		}
+		return errFailed
+	}))
+	arrivals.awaitRuns(t, 256)
+	if depth := s.Depth(t, "work"); depth < count/4 {
+		t.Fatalf("only %d messages stayed in the queue", depth)
+	}
+	close(release)
+	rig.Eventually(t, "all messages", func() bool { return c.Stats().Discarded == count })
+	runs.wantKeyOrder(t)
+	runs.wantEachOnce(t, count)
+}
+
+func TestAtMostOnceAcksBeforeItHandlesOnAnAutoDeleteQueue(t *testing.T) {
+	s := foreignScene(t, true, nil)
+	started := make(chan struct{})
+	proxy, url := s.Proxy(t)
+	s.consumeOn(dial(t, url), consumer.Config{AtMostOnce: true, DrainTimeout: time.Millisecond}, func(ctx context.Context, _ *surehop.Delivery) error {
+		close(started)
+		<-ctx.Done()
+		return nil
+	})
+	s.send(named("running")...)
+	await(t, "the handler", started)
+	others, err := s.Channel(t).Consume("work", "", true, false, false, false, nil)
+	rig.Must(t, err)
+	proxy.Refuse()
+	proxy.Cut()
+	rig.Eventually(t, "the loss", func() bool {
+		q, _ := s.Queue(t, "work")
+		return q.Consumers == 1
+	})
+	s.send(named("next")...)
+	want(t, "what another consumer gets", await(t, "a message", others).MessageId, "next")
 }

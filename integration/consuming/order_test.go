@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/consumer"
 	"github.com/surehop/surehop/integration/rig"
@@ -27,8 +29,14 @@ func oneAtATime(t *testing.T, handler consumer.Handler) consumer.Handler {
 }
 
 func TestKeysStayInOrderThroughRetriesCutsAndResizing(t *testing.T) {
+	t.Parallel()
+	t.Run("own queue", func(t *testing.T) { keepKeysInOrder(t, newScene(t, work())) })
+	t.Run("existing queue", func(t *testing.T) { keepKeysInOrder(t, foreignScene(t, false, nil)) })
+}
+
+func keepKeysInOrder(t *testing.T, s *scene) {
+	t.Helper()
 	const count = 4000
-	s := newScene(t, work())
 	s.send(numbered(count, 100)...)
 	proxy, url := s.Proxy(t)
 	var j journal
@@ -126,8 +134,16 @@ func TestSecondInstanceIsNotTakenForALostConnection(t *testing.T) {
 
 // A quorum queue puts returned messages behind those that were returned before.
 func TestKeysStayInOrderThroughRestartsWithSmallerWindows(t *testing.T) {
+	t.Parallel()
+	t.Run("own queue", func(t *testing.T) { restartWithSmallerWindows(t, newScene(t, work())) })
+	t.Run("existing queue", func(t *testing.T) {
+		restartWithSmallerWindows(t, foreignScene(t, false, amqp.Table{"x-queue-type": "quorum"}))
+	})
+}
+
+func restartWithSmallerWindows(t *testing.T, s *scene) {
+	t.Helper()
 	const count = 120
-	s := newScene(t, work())
 	s.send(numbered(count, 1)...)
 	for _, prefetch := range []int{100, 0, 0} {
 		started := make(chan string, 1)

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/consumer"
 	"github.com/surehop/surehop/integration/rig"
@@ -22,7 +24,15 @@ func taking(duration time.Duration) consumer.Handler {
 }
 
 func TestLateInstanceGetsItsShareOfASlowBacklog(t *testing.T) {
-	s := newScene(t, work())
+	t.Parallel()
+	t.Run("own queue", func(t *testing.T) { shareSlowBacklog(t, newScene(t, work())) })
+	t.Run("existing queue", func(t *testing.T) {
+		shareSlowBacklog(t, foreignScene(t, false, amqp.Table{"x-queue-type": "quorum", "x-max-length": 1000}))
+	})
+}
+
+func shareSlowBacklog(t *testing.T, s *scene) {
+	t.Helper()
 	s.send(numbered(200, 0)...)
 	config := consumer.Config{Concurrency: 2}
 	early := s.consume(config, taking(200*time.Millisecond))
@@ -53,12 +63,26 @@ func TestPrefetchFollowsThePaceOfTheHandler(t *testing.T) {
 }
 
 func TestLargeMessagesAfterSmallOnesAreNotAllHeld(t *testing.T) {
-	const large = 160 // MiB
-	s := newScene(t, topology.Queue{Name: "work", Type: topology.Classic})
-	s.send(numbered(5000, 0)...)
+	t.Parallel()
+	t.Run("own queue", func(t *testing.T) {
+		s := newScene(t, topology.Queue{Name: "work", Type: topology.Classic})
+		handBackLargeMessages(t, s, s.client)
+	})
+	t.Run("auto-delete queue that hides it", func(t *testing.T) {
+		s := foreignScene(t, true, amqp.Table{"x-queue-type": "classic"})
+		handBackLargeMessages(t, s, dial(t, s.readOnly()))
+	})
+}
+
+func handBackLargeMessages(t *testing.T, s *scene, client *surehop.Client) {
+	t.Helper()
+	const small, large = 5000, 160 // MiB
+	s.send(numbered(small, 0)...)
 	sent, release := make(chan struct{}), make(chan struct{})
-	c := s.consume(consumer.Config{DrainTimeout: rig.Patience}, func(ctx context.Context, d *surehop.Delivery) error {
+	var j journal
+	c := s.consumeOn(client, consumer.Config{DrainTimeout: rig.Patience}, func(ctx context.Context, d *surehop.Delivery) error {
 		if d.Type == "large" {
+			_ = j.note(ctx, &surehop.Delivery{Message: surehop.Message{ID: d.ID}})
 			select {
 			case <-sent:
 			case <-ctx.Done():
@@ -73,15 +97,16 @@ func TestLargeMessagesAfterSmallOnesAreNotAllHeld(t *testing.T) {
 		}
 		return nil
 	})
-	rig.Eventually(t, "the small messages", func() bool { return c.Stats().Handled == 5000 })
+	rig.Eventually(t, "the small messages", func() bool { return c.Stats().Handled == small })
 	body := make([]byte, 1<<20)
 	for i := range large {
-		s.send(surehop.Message{ID: "large-" + strconv.Itoa(i), Type: "large", Body: body})
+		s.send(surehop.Message{ID: strconv.Itoa(small + i), Type: "large", OrderKey: "key", Body: body})
 	}
 	close(sent)
 	rig.Eventually(t, "most to stay in the queue", func() bool { return s.Depth(t, "work") >= large-128 })
 	close(release)
-	rig.Eventually(t, "the large messages", func() bool { return c.Stats().Handled == 5000+large })
+	rig.Eventually(t, "the large messages", func() bool { return c.Stats().Handled == small+large })
+	j.wantKeyOrder(t)
 }
 
 func TestIdleConsumerNarrowsAfterItsHandlerHasSlowed(t *testing.T) {

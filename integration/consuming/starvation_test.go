@@ -36,3 +36,21 @@ func TestAStarvedSubscriptionIsRenewed(t *testing.T) {
 		})
 	}
 }
+
+func TestAutoDeleteQueueIsNotTakenForAStarvedOne(t *testing.T) {
+	s := foreignScene(t, true, nil)
+	s.send(named("a", "b")...)
+	c := s.consumeOn(dial(t, s.readOnly()), consumer.Config{Prefetch: 2}, failing())
+	first := c.Subscribed()
+
+	// The same signs on a quorum queue, a little later, show when a renewal was due.
+	quorum := sceneOn(t, rig.NewVhost(t), work())
+	clock := quorum.consume(consumer.Config{Prefetch: 2}, failing())
+	rig.Eventually(t, "the first messages", func() bool { return c.Stats().Handled == 2 })
+	quorum.send(named("a", "b")...)
+	before := clock.Subscribed()
+	rig.Eventually(t, "a renewal", func() bool { return clock.Subscribed() != before })
+	want(t, "it kept its subscription", c.Subscribed() == first, true)
+	_, exists := s.Queue(t, "work")
+	want(t, "the queue exists", exists, true)
+}

@@ -18,7 +18,7 @@ var oneDelay = []time.Duration{time.Second}
 func ensure(t *testing.T, client *surehop.Client, q topology.Queue, want topology.Declared) {
 	t.Helper()
 	got, err := topology.Ensure(rig.Context(t), client, q)
-	if want.Name = q.Name; err != nil || got != want {
+	if want.Name, want.Traits = q.Name, got.Traits; err != nil || got != want {
 		t.Fatalf("got %+v, %v; want %+v", got, err, want)
 	}
 }
@@ -50,6 +50,49 @@ func TestAnExistingQueueIsTakenAsItIs(t *testing.T) {
 	ensure(t, client, theirs, topology.Declared{Dead: true, Crashes: true})
 	theirs.Retry = []time.Duration{time.Minute}
 	ensure(t, client, theirs, topology.Declared{Retry: true, Dead: true, Crashes: true})
+}
+
+func TestEnsureFindsOutTheTraitsOfAnExistingQueue(t *testing.T) {
+	t.Parallel()
+	v := rig.NewVhost(t)
+	owner, reader, ch := dial(t, v.URL), dial(t, v.NewUser(t, rig.Permissions{Read: ".*"}).URL), v.Channel(t)
+	const quorum, classic, stream = topology.Quorum, topology.Classic, topology.Stream
+	for name, c := range map[string]struct {
+		kind                             topology.QueueType
+		args                             amqp.Table
+		transient, autoDelete, notShared bool
+	}{
+		"plain":       {kind: classic},
+		"auto-delete": {kind: classic, transient: true, autoDelete: true, args: amqp.Table{"x-expires": 600_000}},
+		"single":      {kind: classic, notShared: true, args: amqp.Table{"x-single-active-consumer": true, "x-max-priority": uint8(3)}},
+		"stream":      {kind: stream, notShared: true, args: amqp.Table{"x-queue-type": "stream"}},
+		"quorum": {kind: quorum, args: amqp.Table{
+			"x-queue-type": "quorum", "x-single-active-consumer": false, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "7",
+			"x-max-length": 10, "x-overflow": "reject-publish", "x-message-ttl": 600_000, "x-delivery-limit": 0,
+		}},
+		"single quorum": {kind: quorum, notShared: true, args: amqp.Table{"x-queue-type": "quorum", "x-single-active-consumer": true}},
+	} {
+		_, err := ch.QueueDeclare(name, !c.transient, c.autoDelete, false, false, c.args)
+		rig.Must(t, err)
+		newSender(t, v).send("", name, "untouched")
+		for client, want := range map[*surehop.Client]topology.Traits{
+			owner:  {Type: c.kind, Shared: !c.notShared, Lasting: !c.autoDelete, Foreign: true},
+			reader: {Type: c.kind, Lasting: c.kind != classic, Foreign: true},
+		} {
+			// Temporary spares it the side queues.
+			got, err := topology.Ensure(rig.Context(t), client, topology.Queue{Name: name, Existing: true, Temporary: true})
+			if err != nil || got.Traits != want {
+				t.Errorf("%s: got %+v, %v; want %+v", name, got.Traits, err, want)
+			}
+		}
+		if c.kind != stream {
+			left, err := ch.Consume(name, "", true, false, false, false, nil)
+			rig.Must(t, err)
+			if (<-left).Redelivered {
+				t.Errorf("%s: its message was taken", name)
+			}
+		}
+	}
 }
 
 func TestEnsureMakesDoWithoutPermission(t *testing.T) {
