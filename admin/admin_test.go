@@ -1,8 +1,15 @@
 package admin
 
 import (
+	"crypto/tls"
+	"encoding/pem"
+	"errors"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -30,6 +37,26 @@ func TestNewFindsTheAPIAndShowsNoPassword(t *testing.T) {
 		}
 		if !strings.Contains(got, want) || strings.Contains(got, "hunter2") {
 			t.Errorf("%+v: got %s, want %s", config, got, want)
+		}
+	}
+}
+
+func TestHTTPSTrustsTheAuthorityOfTheAMQPURL(t *testing.T) {
+	api := httptest.NewTLSServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	defer api.Close()
+	authority := filepath.Join(t.TempDir(), "ca.pem")
+	if err := os.WriteFile(authority, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: api.Certificate().Raw}), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for query, trusted := range map[string]bool{"": false, "&cacertfile=" + url.QueryEscape(authority): true} {
+		// The broker's name is not the API's.
+		client, err := New(Config{AMQPURL: "amqps://mq?server_name_indication=mq.internal" + query, URL: api.URL})
+		if err != nil {
+			t.Fatal(err)
+		}
+		err = client.get(t.Context(), "vhosts/%s", nil)
+		if _, refused := errors.AsType[*tls.CertificateVerificationError](err); (err == nil) != trusted || refused == trusted {
+			t.Errorf("with %q: %v", query, err)
 		}
 	}
 }
