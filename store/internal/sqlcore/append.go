@@ -16,9 +16,9 @@ const maxBytesPerStatement = 1 << 20
 // Append serves package outbox; applications call Outbox.Add.
 func (s *Store[Tx]) Append(ctx context.Context, tx Tx, due time.Time, records []outbox.Record) error {
 	s.appends.Add(1)
-	in := s.in(tx)
+	in, to := s.in(tx), s.destinationOf(due)
 	for len(records) > 0 {
-		template, args, count := insertRecords(due, records)
+		template, args, count := insertRecords(to, records)
 		if err := s.insert(ctx, in, template, args); err != nil {
 			return s.explainMissing(err)
 		}
@@ -51,8 +51,26 @@ func (s *Store[Tx]) insert(ctx context.Context, tx session, template string, arg
 	return cmp.Or(waiting, err)
 }
 
+// destination is the table that records go to, and the time that they get there.
+type destination struct {
+	insert string
+	time   any // Unix milliseconds, or nil for {now}
+}
+
+func (s *Store[Tx]) destinationOf(due time.Time) destination {
+	const intoOutbox = `INSERT INTO {outbox} (lane, size, envelope, body, added_at) VALUES `
+	switch {
+	case !due.IsZero():
+		return destination{`INSERT INTO {scheduled} (lane, size, envelope, body, due_at) VALUES `, due.Add(time.Millisecond - 1).UnixMilli()}
+	case s.dialect.embedded: // compiling {now} would make the insert a quarter slower
+		return destination{intoOutbox, time.Now().UnixMilli()}
+	default:
+		return destination{insert: intoOutbox}
+	}
+}
+
 // insertRecords returns a statement for the first count records.
-func insertRecords(due time.Time, records []outbox.Record) (template string, args []any, count int) {
+func insertRecords(to destination, records []outbox.Record) (template string, args []any, count int) {
 	args = make([]any, 0, 5*min(len(records), maxRowsPerStatement))
 	total := 0
 	for _, record := range records {
@@ -61,13 +79,13 @@ func insertRecords(due time.Time, records []outbox.Record) (template string, arg
 			break
 		}
 		args = append(args, record.Lane, int64(size), record.Envelope, record.Body)
-		if !due.IsZero() {
-			args = append(args, due.Add(time.Millisecond-1).UnixMilli())
+		if to.time != nil {
+			args = append(args, to.time)
 		}
 		count++
 	}
-	if due.IsZero() {
-		return `INSERT INTO {outbox} (lane, size, envelope, body, added_at) VALUES ` + repeat(`(?, ?, ?, ?, {now})`, count), args, count
+	if to.time == nil {
+		return to.insert + repeat(`(?, ?, ?, ?, {now})`, count), args, count
 	}
-	return `INSERT INTO {scheduled} (lane, size, envelope, body, due_at) VALUES ` + repeat(`(?, ?, ?, ?, ?)`, count), args, count
+	return to.insert + repeat(`(?, ?, ?, ?, ?)`, count), args, count
 }

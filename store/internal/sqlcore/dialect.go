@@ -10,6 +10,8 @@ import (
 type Dialect struct {
 	// now is the time in Unix milliseconds.
 	now string
+	// embedded says that the database runs in this process, so time.Now is its clock.
+	embedded bool
 	// numberedArguments asks for $1, $2 in place of ?.
 	numberedArguments bool
 	// schemaQuote encloses a schema's name. It is empty if there are no schemas.

@@ -7,7 +7,8 @@ import (
 
 // SQLite is the dialect of SQLite.
 var SQLite = &Dialect{
-	now: "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)",
+	now:      "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)",
+	embedded: true,
 	words: map[string]string{
 		"{in}":               "IN (" + inlineNumbers + ")",
 		"{id in}":            "id IN (" + inlineNumbers + ")",
