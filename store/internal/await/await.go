@@ -13,6 +13,7 @@ func Call[T any](ctx context.Context, call func() (T, error)) (T, error) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
+		growStack(0)
 		value, err = call()
 	}()
 	select {
@@ -22,4 +23,13 @@ func Call[T any](ctx context.Context, call func() (T, error)) (T, error) {
 		var zero T
 		return zero, ctx.Err()
 	}
+}
+
+// growStack makes room for a driver's call while the stack is nearly empty. Left
+// to grow inside that call, it is copied several times with all its frames.
+//
+//go:noinline
+func growStack(i int) byte {
+	var frame [8 << 10]byte
+	return frame[i]
 }
