@@ -39,10 +39,10 @@ func wideOutbox() []comparison {
 		relayCase(nativePostgres, "", load{messages: 20_000}),
 		relayCase(mysql, "", load{messages: 12_000}),
 		relayCase(sqlite, "", load{messages: 12_000}),
-		addCase(postgres, 8, 3000),
-		addCase(nativePostgres, 8, 3000),
-		addCase(mysql, 8, 1500),
-		addCase(sqlite, 1, 1000),
+		addCase(postgres, 8, 9000),
+		addCase(nativePostgres, 8, 9000),
+		addCase(mysql, 8, 4500),
+		addCase(sqlite, 1, 3000),
 	}
 }
 
