@@ -104,6 +104,7 @@ func TestUnstatedSingleActiveConsumerStaysWithOneInstance(t *testing.T) {
 				s.send(numbered(1000, 0)...)
 				rig.Eventually(t, "all messages", func() bool { return active.Stats().Handled+standby.Stats().Handled >= 1000 })
 				want(t, "handled by the standby", standby.Stats().Handled, 0)
+				want(t, "the prefetch", active.Stats().Prefetch, 512)
 			})
 		}
 	}
