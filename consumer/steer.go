@@ -41,7 +41,8 @@ func (s *session) steer(waited time.Duration) (patience time.Duration, err error
 	}
 	s.mu.Lock()
 	window, outstanding, pending, catchingUp := s.window, s.outstanding, len(s.acks.pending), s.catchUp == catchUpWanted
-	if pending > 0 && pending < s.ackBatch() {
+	batch := s.ackBatch()
+	if pending > 0 && pending < batch {
 		patience = ackDelay - waited
 	}
 	s.mu.Unlock()
@@ -62,7 +63,7 @@ func (s *session) steer(waited time.Duration) (patience time.Duration, err error
 		return s.narrow(pending, waited)
 	case catchingUp && waited < quietWait:
 		return quietWait - waited, nil
-	case 2*outstanding >= window && waited < fillWait:
+	case outstanding >= batch && waited < fillWait: // prompt acks would keep it at about that
 		return fillWait - waited, nil
 	}
 	if catchingUp {
