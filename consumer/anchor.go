@@ -6,7 +6,6 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/surehop/surehop/internal/broker"
-	"github.com/surehop/surehop/topology"
 )
 
 // anchor is a subscription that keeps an auto-delete queue alive from one session to
@@ -14,9 +13,8 @@ import (
 // session will not reach at first. Such a queue is classic, and puts returned
 // messages back in their places.
 type anchor struct {
-	conn     *broker.Conn
-	ch       *amqp.Channel
-	declared topology.Declared
+	conn *broker.Conn
+	ch   *amqp.Channel
 	// ahead is how many returned messages come before the anchor's.
 	ahead int
 }
@@ -32,7 +30,7 @@ func (s *session) dropAnchor() error {
 	s.mu.Lock()
 	newest, unacked := s.acks.newest, s.unacked
 	s.mu.Unlock()
-	s.past.anchor = &anchor{conn: s.conn, ch: ch, declared: s.declared, ahead: unacked - 1}
+	s.past.anchor = &anchor{conn: s.conn, ch: ch, ahead: unacked - 1}
 	return s.conn.Call(ctx, func() error {
 		if err := ch.Qos(1, 0, false); err != nil {
 			return err

@@ -284,7 +284,10 @@ func (s *session) leaveHistory(cause error) {
 	s.progress.prune()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.past.window, s.past.covered = s.window, false
+	s.past.window, s.past.covered, s.past.declared = s.window, false, nil
+	if errors.Is(cause, errOverflow) || errors.Is(cause, errTooWide) || errors.Is(cause, errStarved) {
+		s.past.declared = new(s.declared)
+	}
 	switch {
 	case errors.Is(cause, errOverflow) || errors.Is(cause, errTooWide):
 		s.past.window = min(s.window, s.sizer.resize(s.window, load{}))

@@ -42,6 +42,8 @@ type history struct {
 	// offset is where a stream goes on, if resume is set.
 	offset int64
 	resume bool
+	// declared is set if the last session ended of its own accord, and so left the queue as it was.
+	declared *topology.Declared
 	// anchor is set between a session that handed back its messages and the next.
 	anchor *anchor
 }
@@ -79,9 +81,14 @@ func (r *run) subscribe() (*session, error) {
 	return s, nil
 }
 
+// ensure declares the queue, unless it is known to be the same as before.
 func (r *run) ensure() (topology.Declared, error) {
-	if r.past.anchor.holds() { // a queue without a name would be made anew
-		return r.past.anchor.declared, nil
+	same := r.past.declared
+	if !r.past.anchor.holds() { // a second try shows that it is not
+		r.past.declared = nil
+	}
+	if same != nil && r.past.conn.Err() == nil {
+		return *same, nil
 	}
 	return topology.Ensure(r.intake, r.client, r.queue)
 }

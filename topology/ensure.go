@@ -25,7 +25,7 @@ type Declared struct {
 }
 
 // Ensure declares q with its side queues and bindings, now. Consumers call it
-// each time they subscribe. Unlike Declare, it does not repeat itself after a
+// at the start and after each loss. Unlike Declare, it does not repeat itself after a
 // reconnect, and it makes do with what is there where the user lacks permission.
 //
 // For a q without a name, each call makes a new queue.

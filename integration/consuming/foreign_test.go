@@ -110,6 +110,18 @@ func TestUnstatedSingleActiveConsumerStaysWithOneInstance(t *testing.T) {
 	}
 }
 
+func TestReplacedQueueIsLookedAtAgain(t *testing.T) {
+	s := foreignScene(t, false, nil)
+	c := s.consume(consumer.Config{}, failing())
+	want(t, "the first prefetch", c.Stats().Prefetch, 2)
+	ch := s.Channel(t)
+	_, err := ch.QueueDelete("work", false, false, false)
+	rig.Must(t, err)
+	_, err = ch.QueueDeclare("work", true, false, false, false, amqp.Table{"x-single-active-consumer": true})
+	rig.Must(t, err)
+	rig.Eventually(t, "the prefetch of a single active consumer", func() bool { return c.Stats().Prefetch == 512 })
+}
+
 func TestWithoutPermissionToPublishTheBrokerParks(t *testing.T) {
 	s := newScene(t, work())
 	user := s.NewUser(t, rig.Permissions{Configure: ".*", Read: ".*", Write: "^work"})

@@ -28,6 +28,25 @@ func TestAnUnansweredDeclarationIsRepeated(t *testing.T) {
 	}
 }
 
+func TestAnExistingQueueThatVanishesIsNotCreatedByLookingAtIt(t *testing.T) {
+	t.Parallel()
+	v := rig.NewVhost(t)
+	owner := v.Channel(t)
+	_, err := owner.QueueDeclare("theirs", true, false, false, false, nil)
+	rig.Must(t, err)
+	client := dial(t, filtered(t, v.URL, func(method []byte) bool {
+		if bytes.Contains(method, []byte("x-single-active-consumer")) {
+			_, _ = owner.QueueDelete("theirs", false, false, false) // the list below shows a failure
+		}
+		return true
+	}))
+	_, err = topology.Ensure(rig.Context(t), client, topology.Queue{Name: "theirs", Existing: true, Temporary: true})
+	rig.Must(t, err)
+	if found := list(t, v, "queues"); len(found) > 0 {
+		t.Fatalf("got %v", found)
+	}
+}
+
 // filtered returns a URL by which only the frames whose payload passes reach the broker.
 func filtered(t *testing.T, brokerURL string, passes func(payload []byte) bool) string {
 	t.Helper()
