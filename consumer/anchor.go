@@ -49,8 +49,16 @@ func (a *anchor) holds() bool { return a != nil && !a.ch.IsClosed() }
 
 // weighAnchor gives back the anchor's message, before any ack makes room for later ones.
 func (s *session) weighAnchor() {
-	if a := s.past.anchor; a.holds() && s.call(s.work, a.ch.Close) != nil {
+	if a := s.past.anchor; a.holds() {
+		_ = s.call(s.work, a.ch.Close) // or it is closed below
+	}
+	s.cutAnchor()
+}
+
+// cutAnchor ends the anchor, if there is one, without waiting for the broker.
+func (r *run) cutAnchor() {
+	if a := r.past.anchor; a.holds() {
 		a.conn.CloseChannel(a.ch)
 	}
-	s.past.anchor = nil
+	r.past.anchor = nil
 }

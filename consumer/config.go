@@ -103,12 +103,28 @@ func (c Config) validate(queue topology.Queue, s shape) error {
 	refuse(s.tx && (c.DisableDedup || c.AtMostOnce), "Config.DisableDedup and Config.AtMostOnce contradict a transactional handler")
 	refuse(c.DisableDedup && (c.Store != nil || c.DedupKey != nil), "Config.DisableDedup contradicts Config.Store and Config.DedupKey")
 	refuse(c.AtMostOnce && c.Prefetch != 0, "the broker ignores Config.Prefetch with Config.AtMostOnce")
-	refuse(c.AtMostOnce && stream, "a stream cannot be consumed with Config.AtMostOnce")
 	refuse(!c.StreamSince.IsZero() && !stream, "Config.StreamSince is for a queue of type topology.Stream")
-	refuse((s.tx || c.Store != nil) && c.Scope == "" && (stream || queue.Name == ""),
-		"a stream or a server-named queue does not say whose marks these are; set Config.Scope")
+	refuse(c.lacksScope(s) && queue.Name == "", "a server-named queue does not say whose marks these are; set Config.Scope")
+	if stream {
+		errs = append(errs, c.validateForStream(s))
+	}
 	return errors.Join(errs...)
 }
+
+var errNotForStream = errors.New("a stream cannot be consumed")
+
+// validateForStream is called before withDefaults.
+func (c Config) validateForStream(s shape) error {
+	switch {
+	case c.AtMostOnce:
+		return fmt.Errorf("%w with Config.AtMostOnce", errNotForStream)
+	case c.lacksScope(s):
+		return fmt.Errorf("%w without saying whose marks these are; set Config.Scope", errNotForStream)
+	}
+	return nil
+}
+
+func (c Config) lacksScope(s shape) bool { return (s.tx || c.Store != nil) && c.Scope == "" }
 
 // rules is called before withDefaults, to tell the user's store from the default one.
 func (c Config) rules(queue topology.Queue, s shape) handling.Rules {

@@ -34,12 +34,14 @@ type BatchHandler func(ctx context.Context, batch []*surehop.Delivery) error
 type Consumer struct {
 	handle
 
-	client  *surehop.Client
-	queue   topology.Queue
-	config  Config
-	judge   *handling.Judge
-	counts  counts
-	running atomic.Bool
+	client *surehop.Client
+	queue  topology.Queue
+	config Config
+	judge  *handling.Judge
+	// onStream is what is wrong with config if an Existing queue turns out to be a stream.
+	onStream error
+	counts   counts
+	running  atomic.Bool
 
 	mu         sync.Mutex // guards the fields below
 	subscribed chan struct{}
@@ -109,11 +111,12 @@ func newConsumer(client *surehop.Client, queue topology.Queue, s shape, config C
 	}
 	rules := config.rules(queue, s)
 	rules.Hooks = client.Hooks()
+	onStream := config.validateForStream(s)
 	config = config.withDefaults()
 	judge := newJudge(rules, config)
 	return &Consumer{
 		handle: handling.HandleOf(judge), client: client, queue: queue, config: config, judge: judge,
-		subscribed: make(chan struct{}),
+		onStream: onStream, subscribed: make(chan struct{}),
 	}, nil
 }
 

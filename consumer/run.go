@@ -65,8 +65,9 @@ type run struct {
 // subscribes again after any loss. At the end it starts no more handlers, waits
 // for those that are running, sends their acks and returns nil.
 //
-// It returns early if the client is closed, or if the first subscription is
-// refused for want of permission or conflicts with the queue on the broker. Run
+// It returns early if the client is closed, if the first subscription is
+// refused for want of permission or conflicts with the queue on the broker, or if
+// an Existing queue is a stream and the Config does not suit one. Run
 // may be called again once it has returned.
 func (c *Consumer) Run(ctx context.Context) error {
 	inner := broker.Of(c.client)
@@ -145,11 +146,7 @@ func (r *run) drain(endWork context.CancelCauseFunc) (err error) {
 // staySubscribed serves one session after another until the intake ends.
 func (r *run) staySubscribed() error {
 	defer r.setSubscription(errStopped)
-	defer func() {
-		if a := r.past.anchor; a.holds() {
-			a.conn.CloseChannel(a.ch)
-		}
-	}()
+	defer r.cutAnchor()
 	delays := retry.Backoff(25*time.Millisecond, 2*time.Second)
 	for {
 		s, err := r.subscribe()
@@ -170,7 +167,7 @@ func (r *run) staySubscribed() error {
 		switch {
 		case r.intake.Err() != nil:
 			return nil
-		case errors.Is(err, broker.ErrClosed) || r.past.sessions == 0 && isRefusal(err):
+		case errors.Is(err, broker.ErrClosed) || errors.Is(err, errNotForStream) || r.past.sessions == 0 && isRefusal(err):
 			return fmt.Errorf("consumer of %q: %w", r.queue.Name, err)
 		}
 		r.setSubscription(err)

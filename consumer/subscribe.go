@@ -54,6 +54,9 @@ func (r *run) subscribe() (*session, error) {
 	if err != nil {
 		return nil, err
 	}
+	if declared.Type == topology.Stream && r.onStream != nil {
+		return nil, r.onStream
+	}
 	conn, err := r.broker.Consume.Conn(r.intake)
 	if err != nil {
 		return nil, err
@@ -71,6 +74,9 @@ func (r *run) subscribe() (*session, error) {
 		err = s.consume(s.firstWindow())
 	}
 	if err != nil {
+		if reply, sent := broker.Reply(err); sent && reply.Code == amqp.NotFound {
+			r.cutAnchor()
+		}
 		s.lose(err)
 		conn.CloseChannel(ch)
 		return nil, fmt.Errorf("subscribe: %w", err)

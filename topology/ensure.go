@@ -69,11 +69,11 @@ func (e ensurer) run(ctx context.Context, layout Layout) Declared {
 			declared.Name, declared.DeadLetters = name, e.queue.deadLettersToDeadQueue()
 		}
 	}
+	if e.queue.Existing && !e.failed() {
+		declared.Traits = e.discover(ctx, e.queue)
+	}
 	if e.failed() {
 		return Declared{}
-	}
-	if e.queue.Existing {
-		declared.Traits = e.discover(ctx, e.queue)
 	}
 	usable := map[Purpose]bool{}
 	for _, r := range layout.Resources {

@@ -56,7 +56,8 @@ func (s *session) discover(ctx context.Context, q Queue) Traits {
 
 var refusingType = regexp.MustCompile(`of queue type rabbit_(classic|quorum)_queue$`)
 
-// typeOf subscribes from a stream's end, which other queues refuse.
+// typeOf subscribes from a stream's end, which other queues refuse. Any other failure
+// fails the session, because a stream that is taken for a queue would skip messages.
 func (s *session) typeOf(ctx context.Context, queue string) QueueType {
 	err := s.call(ctx, func(ch *amqp.Channel) error {
 		const tag = "surehop-probe"
@@ -71,10 +72,11 @@ func (s *session) typeOf(ctx context.Context, queue string) QueueType {
 	if err == nil {
 		return Stream
 	}
-	if reply, sent := broker.Reply(err); sent {
-		if named := refusingType.FindStringSubmatch(reply.Reason); named != nil {
-			return QueueType(named[1])
-		}
+	reply, sent := broker.Reply(err)
+	if !sent || !strings.Contains(reply.Reason, "invalid arg 'x-stream-offset'") {
+		s.report(Entity{QueueEntity, queue}, err)
+	} else if named := refusingType.FindStringSubmatch(reply.Reason); named != nil {
+		return QueueType(named[1])
 	}
 	return ""
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/consumer"
+	"github.com/surehop/surehop/idempotency"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/topology"
 )
@@ -294,6 +295,19 @@ func resumeStream(t *testing.T, s *scene) {
 	s.send(named("after")...)
 	rig.Eventually(t, "the new message", func() bool { return slices.Contains(j.ids(), "after") })
 	want(t, "runs", j.len(), 700+1+1)
+}
+
+func TestUnstatedStreamEndsARunThatCannotReadOne(t *testing.T) {
+	s := foreignScene(t, false, amqp.Table{"x-queue-type": "stream"})
+	store, err := idempotency.NewMemory(idempotency.MemoryConfig{})
+	rig.Must(t, err)
+	for field, config := range map[string]consumer.Config{"Config.Scope": {Store: store}, "Config.AtMostOnce": {AtMostOnce: true}} {
+		c, err := consumer.New(s.client, s.queue, failing(), config)
+		rig.Must(t, err)
+		if err := c.Run(rig.Context(t)); !strings.Contains(fmt.Sprint(err), field) {
+			t.Errorf("got %v, want an error about %s", err, field)
+		}
+	}
 }
 
 func TestTemporaryQueuesComeBackWithTheirBindings(t *testing.T) {

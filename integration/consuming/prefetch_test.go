@@ -3,11 +3,15 @@ package consuming
 import (
 	"context"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/consumer"
@@ -107,6 +111,40 @@ func handBackLargeMessages(t *testing.T, s *scene, client *surehop.Client) {
 	close(release)
 	rig.Eventually(t, "the large messages", func() bool { return c.Stats().Handled == small+large })
 	j.wantKeyOrder(t)
+}
+
+func TestQueueDeletedDuringAHandBackIsDeclaredAgain(t *testing.T) {
+	s := newScene(t, topology.Queue{Name: "work", Temporary: true, AutoDelete: true})
+	ch := s.Channel(t)
+	var deleted atomic.Bool
+	core, _ := observer.New(zap.WarnLevel)
+	log := zap.New(core, zap.Hooks(func(entry zapcore.Entry) (err error) { // runs between the two sessions
+		if strings.HasPrefix(entry.Message, "not subscribed") && !deleted.Load() {
+			_, err = ch.QueueDelete("work", false, false, false)
+			deleted.Store(err == nil)
+		}
+		return err
+	}))
+	client, err := surehop.Dial(rig.Context(t), surehop.Config{URLs: []string{s.URL}, Logger: log})
+	rig.Must(t, err)
+	t.Cleanup(func() { _ = client.Close(rig.Context(t)) })
+	c := s.consumeOn(client, consumer.Config{DrainTimeout: time.Millisecond}, func(ctx context.Context, d *surehop.Delivery) error {
+		if d.Type == "large" {
+			<-ctx.Done()
+		}
+		return nil
+	})
+	s.send(numbered(2000, 0)...)
+	rig.Eventually(t, "the small messages", func() bool { return c.Stats().Handled == 2000 })
+	large := surehop.Message{RoutingKey: "work", Type: "large", Body: make([]byte, 8<<20)}
+	for range 16 {
+		_ = s.pub.Publish(rig.Context(t), large) // the last is too much, and the queue may go before its confirm
+	}
+	rig.Eventually(t, "the hand-back", deleted.Load)
+	rig.Eventually(t, "the queue", func() bool {
+		q, _ := s.Queue(t, "work")
+		return q.Consumers == 1
+	})
 }
 
 func TestIdleConsumerNarrowsAfterItsHandlerHasSlowed(t *testing.T) {

@@ -95,6 +95,18 @@ func TestEnsureFindsOutTheTraitsOfAnExistingQueue(t *testing.T) {
 	}
 }
 
+func TestEnsureDoesNotGuessTheTypeOfAQueueThatItCannotRead(t *testing.T) {
+	t.Parallel()
+	v := rig.NewVhost(t)
+	_, err := v.Channel(t).QueueDeclare("theirs", true, false, false, false, amqp.Table{"x-queue-type": "stream"})
+	rig.Must(t, err)
+	client := dial(t, v.NewUser(t, rig.Permissions{Configure: ".*", Write: ".*"}).URL)
+	_, err = topology.Ensure(rig.Context(t), client, topology.Queue{Name: "theirs", Existing: true, Retry: noRetry})
+	if found := list(t, v, "queues"); err == nil || len(found) != 1 {
+		t.Fatalf("got %v, and the queues %v", err, found)
+	}
+}
+
 func TestEnsureMakesDoWithoutPermission(t *testing.T) {
 	t.Parallel()
 	spec := shop(topology.Queue{Name: "billing", Retry: oneDelay})
