@@ -81,6 +81,13 @@ func TestFaultsOnMySQL(t *testing.T) {
 	faulty[*sql.Tx]{store, t, sqlstore.MySQL, db.Open(t), proxy, execSQL, func() { armed.Store(true) }}.run()
 }
 
+// At this level MySQL locks other rows than at its default one.
+func TestDeleteWaitsForNoOpenTransactionAtReadCommitted(t *testing.T) {
+	t.Parallel()
+	db := testdb.OpenDSN(t, "mysql", rig.NewMySQL(t).DSN+"?transaction_isolation=%27READ-COMMITTED%27")
+	faulty[*sql.Tx]{fullStore: testdb.Migrated(t, db, sqlstore.Config{Dialect: sqlstore.MySQL}), t: t}.deleteBesideOpenTransaction()
+}
+
 func TestFaultsWithPgx(t *testing.T) {
 	t.Parallel()
 	db := rig.NewPostgres(t)
@@ -99,6 +106,7 @@ func (f faulty[Tx]) run() {
 		{"IgnoredDeadlockIsNoCommit", faulty[Tx].ignoredDeadlock},
 		{"RefusedCommitIsTheHandlers", faulty[Tx].refusedCommit},
 		{"DeleteWaitsForNoOpenTransaction", faulty[Tx].deleteBesideOpenTransaction},
+		{"PromoteWaitsForNoOpenTransaction", faulty[Tx].promoteBesideOpenTransaction},
 		{"LostConnectionIsAnOutage", faulty[Tx].lostConnection},
 		{"UnansweredCommitIsAnOutage", faulty[Tx].unansweredCommit},
 	} {
@@ -223,6 +231,23 @@ func (f faulty[Tx]) deleteBesideOpenTransaction() {
 	}))
 	if left := list(); len(left) != 3 {
 		f.t.Errorf("rows %v are left, want the three that committed late", left)
+	}
+}
+
+// promoteBesideOpenTransaction moves nearly all of a table, where a planner prefers a scan.
+func (f faulty[Tx]) promoteBesideOpenTransaction() {
+	table, record, due := f.OutboxTable(), []outbox.Record{{Envelope: []byte{1}}}, time.Now().Add(-time.Hour)
+	rig.Must(f.t, f.transact(func(ctx context.Context, tx Tx) error { return f.Append(ctx, tx, due, slices.Repeat(record, 500)) }))
+	rig.Must(f.t, f.transact(func(ctx context.Context, late Tx) error {
+		rig.Must(f.t, f.Append(ctx, late, due, record))
+		ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+		defer cancel()
+		_, err := table.Promote(ctx)
+		return err
+	}))
+	backlog, err := table.Backlog(rig.Context(f.t))
+	if err != nil || backlog.Scheduled != 1 {
+		f.t.Errorf("%+v, %v; want only the message that committed late", backlog, err)
 	}
 }
 

@@ -19,7 +19,8 @@ type Dialect struct {
 	// words gives the SQL for each of these:
 	//
 	//	{in}, {not in}       a test against a numbers argument
-	//	{id in}              "id {in}", for many rows that are mostly neighbours
+	//	{id in}              "id {in}", to read many rows that are mostly neighbours. Not to
+	//	                     change them: a range would lock the row after it too
 	//	{insert new} … {end} an insert that skips rows whose key exists
 	//	{on conflict}        starts the assignments for an insert whose id exists
 	//	{for update}         locks the rows that a query returns

@@ -20,7 +20,8 @@ var MySQL = &Dialect{
 		"{share bit}":    "(1 << (lane & 31))",
 		"{lane is free}": "lane NOT IN (SELECT /*+ SUBQUERY(MATERIALIZATION) */ lane FROM {outbox} FORCE INDEX (held) WHERE held_until > {now})",
 		// On a small table MySQL prefers a scan, which locks every row and gap, and
-		// so waits for each open transaction that has inserted one.
+		// so waits for each open transaction that has inserted one. It scans despite
+		// FORCE INDEX if a statement names no column outside the key.
 		"{by key}":           "FORCE INDEX (PRIMARY)",
 		"{delete outbox}":    "DELETE {outbox} FROM {outbox} FORCE INDEX (PRIMARY)",
 		"{delete scheduled}": "DELETE {scheduled} FROM {scheduled} FORCE INDEX (PRIMARY)",

@@ -76,7 +76,7 @@ func (t table[Tx]) Load(ctx context.Context, rows []int64) ([]outbox.Stored, err
 }
 
 func (t table[Tx]) Delete(ctx context.Context, rows []int64, addedBy time.Time) error {
-	return t.writeByKey(ctx, `{delete outbox} WHERE {id in} AND added_at <= ?`, numbers(rows), addedBy.UnixMilli())
+	return t.writeByKey(ctx, `{delete outbox} WHERE id {in} AND added_at <= ?`, numbers(rows), addedBy.UnixMilli())
 }
 
 // Hold takes one statement for many rows, so that a relay that freezes keeps none locked.
@@ -105,6 +105,7 @@ func (t table[Tx]) Hold(ctx context.Context, failures []outbox.Failure) error {
 
 func (t table[Tx]) Promote(ctx context.Context) (bool, error) {
 	const batchSize = 1000
+	const named = ` WHERE id {in} AND size >= 0` // the size is there for {by key}
 	due, err := read(ctx, t.Store, oneColumn[int64],
 		`SELECT id FROM {scheduled} WHERE due_at <= {now} ORDER BY due_at, id LIMIT ?`, batchSize)
 	if err != nil || len(due) == 0 {
@@ -112,16 +113,16 @@ func (t table[Tx]) Promote(ctx context.Context) (bool, error) {
 	}
 	return true, t.writeAll(ctx, t.dialect.limitIdling, func(tx session) error {
 		// Another relay may have moved some of them since.
-		ids, err := collect(ctx, tx, oneColumn[int64], `SELECT id FROM {scheduled} {by key} WHERE id {in} ORDER BY id {for update}`, numbers(due))
+		ids, err := collect(ctx, tx, oneColumn[int64], `SELECT id FROM {scheduled} {by key}`+named+` ORDER BY id {for update}`, numbers(due))
 		if err != nil || len(ids) == 0 {
 			return err
 		}
 		_, err = tx.exec(ctx, `INSERT INTO {outbox} (lane, size, envelope, body, added_at)
-			SELECT lane, size, envelope, body, {now} FROM {scheduled} {by key} WHERE id {in} ORDER BY due_at, id`, numbers(ids))
+			SELECT lane, size, envelope, body, {now} FROM {scheduled} {by key}`+named+` ORDER BY due_at, id`, numbers(ids))
 		if err != nil {
 			return err
 		}
-		_, err = tx.exec(ctx, `{delete scheduled} WHERE id {in}`, numbers(ids))
+		_, err = tx.exec(ctx, `{delete scheduled}`+named, numbers(ids))
 		return err
 	})
 }
