@@ -28,12 +28,18 @@ type dialect struct {
 	serial, bytes  string
 	insertNew, end string // around an insert that passes over a known key
 	empty          string // followed by a table's name
+	deleteByKey    string // followed by a test of the id; it makes no scan that waits for others' locks
 }
 
+const (
+	plainDelete  = "DELETE FROM hand_outbox WHERE"
+	forcedDelete = "DELETE hand_outbox FROM hand_outbox FORCE INDEX (PRIMARY) WHERE message_id <> '' AND"
+)
+
 var (
-	postgresDialect = dialect{true, "bigserial PRIMARY KEY", "bytea", "INSERT", "ON CONFLICT DO NOTHING", "TRUNCATE"}
-	mysqlDialect    = dialect{false, "bigint AUTO_INCREMENT PRIMARY KEY", "longblob", "INSERT IGNORE", "", "TRUNCATE"}
-	sqliteDialect   = dialect{false, "INTEGER PRIMARY KEY AUTOINCREMENT", "blob", "INSERT", "ON CONFLICT DO NOTHING", "DELETE FROM"}
+	postgresDialect = dialect{true, "bigserial PRIMARY KEY", "bytea", "INSERT", "ON CONFLICT DO NOTHING", "TRUNCATE", plainDelete}
+	mysqlDialect    = dialect{false, "bigint AUTO_INCREMENT PRIMARY KEY", "longblob", "INSERT IGNORE", "", "TRUNCATE", forcedDelete}
+	sqliteDialect   = dialect{false, "INTEGER PRIMARY KEY AUTOINCREMENT", "blob", "INSERT", "ON CONFLICT DO NOTHING", "DELETE FROM", plainDelete}
 )
 
 func (d dialect) schema() []string {
@@ -67,6 +73,8 @@ type rows interface {
 	Err() error
 }
 
+type transactFunc[Tx any] func(ctx context.Context, fn func(Tx) error) error
+
 // database is Surehop's store, and the bare driver on the same pool for the ways by hand.
 type database[Tx any] struct {
 	dialect
@@ -78,11 +86,14 @@ type database[Tx any] struct {
 		idempotency.Store
 		Migrate(context.Context) error
 	}
-	transact func(ctx context.Context, fn func(Tx) error) error
-	exec     func(ctx context.Context, tx Tx, query string, args ...any) (changed int64, err error)
-	execNow  func(ctx context.Context, query string, args ...any) (changed int64, err error)
-	// query's rows close themselves once read to the end.
-	query func(ctx context.Context, query string, args ...any) (rows, error)
+	// At MySQL's default level, relays that lock rows deadlock over the gaps between them.
+	transact, readCommitted transactFunc[Tx]
+
+	exec    func(ctx context.Context, tx Tx, query string, args ...any) (changed int64, err error)
+	execNow func(ctx context.Context, query string, args ...any) (changed int64, err error)
+	// Rows close themselves once read to the end.
+	query   func(ctx context.Context, query string, args ...any) (rows, error)
+	queryIn func(ctx context.Context, tx Tx, query string) (rows, error)
 }
 
 // engine is a database and a driver for it.
@@ -160,10 +171,9 @@ func openSQL(s *site, driver, dsn string, kind sqlstore.Dialect, d dialect) (*da
 		}
 		return result.RowsAffected()
 	}
-	return &database[*sql.Tx]{
-		dialect: d, admin: pool, store: store,
-		transact: func(ctx context.Context, fn func(*sql.Tx) error) error {
-			tx, err := pool.BeginTx(ctx, nil)
+	transact := func(level sql.IsolationLevel) transactFunc[*sql.Tx] {
+		return func(ctx context.Context, fn func(*sql.Tx) error) error {
+			tx, err := pool.BeginTx(ctx, &sql.TxOptions{Isolation: level})
 			if err != nil {
 				return err
 			}
@@ -171,7 +181,11 @@ func openSQL(s *site, driver, dsn string, kind sqlstore.Dialect, d dialect) (*da
 				return errors.Join(err, tx.Rollback())
 			}
 			return tx.Commit()
-		},
+		}
+	}
+	return &database[*sql.Tx]{
+		dialect: d, admin: pool, store: store,
+		transact: transact(sql.LevelDefault), readCommitted: transact(sql.LevelReadCommitted),
 		exec: func(ctx context.Context, tx *sql.Tx, query string, args ...any) (int64, error) {
 			return changed(tx.ExecContext(ctx, query, args...))
 		},
@@ -180,6 +194,9 @@ func openSQL(s *site, driver, dsn string, kind sqlstore.Dialect, d dialect) (*da
 		},
 		query: func(ctx context.Context, query string, args ...any) (rows, error) {
 			return pool.QueryContext(ctx, query, args...) //nolint:rowserrcheck // the caller checks
+		},
+		queryIn: func(ctx context.Context, tx *sql.Tx, query string) (rows, error) {
+			return tx.QueryContext(ctx, query) //nolint:rowserrcheck // the caller checks
 		},
 	}, err
 }
@@ -200,9 +217,9 @@ var nativePostgres = engine[pgx.Tx]{"PostgreSQL by pgx", func(ctx context.Contex
 	}
 	s.onClose(func() error { pool.Close(); return nil })
 	store, err := pgxstore.New(pool, pgxstore.Config{})
+	transact := func(ctx context.Context, fn func(pgx.Tx) error) error { return pgx.BeginFunc(ctx, pool, fn) }
 	return &database[pgx.Tx]{
-		dialect: postgresDialect, admin: admin, store: store,
-		transact: func(ctx context.Context, fn func(pgx.Tx) error) error { return pgx.BeginFunc(ctx, pool, fn) },
+		dialect: postgresDialect, admin: admin, store: store, transact: transact, readCommitted: transact,
 		exec: func(ctx context.Context, tx pgx.Tx, query string, args ...any) (int64, error) {
 			tag, err := tx.Exec(ctx, query, args...)
 			return tag.RowsAffected(), err
@@ -214,5 +231,6 @@ var nativePostgres = engine[pgx.Tx]{"PostgreSQL by pgx", func(ctx context.Contex
 		query: func(ctx context.Context, query string, args ...any) (rows, error) {
 			return pool.Query(ctx, query, args...)
 		},
+		queryIn: func(ctx context.Context, tx pgx.Tx, query string) (rows, error) { return tx.Query(ctx, query) },
 	}, err
 }}

@@ -4,11 +4,8 @@ import (
 	"context"
 	"errors"
 	"strconv"
-	"strings"
 
 	"github.com/google/uuid"
-	amqp "github.com/rabbitmq/amqp091-go"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/outbox"
@@ -38,7 +35,8 @@ func wideOutbox() []comparison {
 		relayCase(postgres, ", 64 KiB", load{messages: 800, bodySize: 64 << 10}),
 		relayCase(nativePostgres, "", load{messages: 20_000}),
 		relayCase(mysql, "", load{messages: 12_000}),
-		relayCase(sqlite, "", load{messages: 12_000}),
+		// SQLite has one writer, so no row commits late and a cursor is safe.
+		versus("Outbox backlog, SQLite", load{messages: 12_000}, relayByCursor(sqlite), relay(sqlite)),
 		addCase(postgres, 8, 9000),
 		addCase(nativePostgres, 8, 9000),
 		addCase(mysql, 8, 4500),
@@ -47,7 +45,9 @@ func wideOutbox() []comparison {
 }
 
 func relayCase[Tx any](e engine[Tx], detail string, l load) comparison {
-	return versus("Outbox backlog, "+e.name+detail, l, relayByHand(e), relay(e))
+	c, cursor := versus("Outbox backlog, "+e.name+detail, l, relayByLocks(e), relay(e)), relayByCursor(e)
+	c.ways, c.targets = append(c.ways, cursor), append(c.targets, target{way: relayName, against: cursor.name})
+	return c
 }
 
 func addCase[Tx any](e engine[Tx], writers, messages int) comparison {
@@ -108,91 +108,6 @@ func (db *database[Tx]) checkEmpty(ctx context.Context, table string) error {
 		return err
 	}
 	return errors.New(strconv.Itoa(left) + " rows are left in " + table)
-}
-
-// page is rows of the outbox by hand that have been published.
-type page struct {
-	ids      []string
-	confirms []*amqp.DeferredConfirmation
-}
-
-// relayByHand reads and publishes a page while it confirms and deletes those before. It
-// is one process with no keys, leases or failing rows.
-func relayByHand[Tx any](e engine[Tx]) way {
-	return way{name: byHandName, run: func(ctx context.Context, t *trial) error {
-		db, err := e.open(ctx, t)
-		if err != nil {
-			return err
-		}
-		err = t.inBatches(t.window()/4, func(batch []surehop.Message) error {
-			var args []any
-			for _, msg := range batch {
-				args = append(args, uuid.NewString(), queueName, msg.Body)
-			}
-			_, err := db.execNow(ctx, db.bind(insertOutbox+strings.Repeat(", (?, ?, ?)", len(batch)-1)), args...)
-			return err
-		})
-		if err != nil {
-			return err
-		}
-		ch, err := t.confirming(ctx)
-		if err != nil {
-			return err
-		}
-		err = t.time(func() error {
-			group, ctx := errgroup.WithContext(ctx)
-			pages := make(chan page, 1)
-			group.Go(func() error { return publishPages(ctx, db, ch, t.window()/2, pages) })
-			group.Go(func() error { return deletePages(ctx, db, pages) })
-			return group.Wait()
-		})
-		return errors.Join(err, db.checkEmpty(ctx, "hand_outbox"), t.checkQueue(ctx))
-	}}
-}
-
-func publishPages[Tx any](ctx context.Context, db *database[Tx], ch confirming, size int, pages chan<- page) error {
-	defer close(pages)
-	query := db.bind("SELECT id, message_id, routing_key, body FROM hand_outbox WHERE id > ? ORDER BY id LIMIT " + strconv.Itoa(size))
-	for id := int64(0); ; {
-		found, err := db.query(ctx, query, id)
-		if err != nil {
-			return err
-		}
-		var p page
-		for found.Next() {
-			msg, key := amqp.Publishing{DeliveryMode: amqp.Persistent}, ""
-			if err := found.Scan(&id, &msg.MessageId, &key, &msg.Body); err != nil {
-				return err
-			}
-			confirm, err := ch.send(key, msg)
-			if err != nil {
-				return err
-			}
-			p.ids, p.confirms = append(p.ids, strconv.FormatInt(id, 10)), append(p.confirms, confirm)
-		}
-		if found.Err() != nil || len(p.ids) == 0 {
-			return found.Err()
-		}
-		select {
-		case pages <- p:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}
-
-func deletePages[Tx any](ctx context.Context, db *database[Tx], pages <-chan page) error {
-	for p := range pages {
-		for _, confirm := range p.confirms {
-			if err := confirmed(ctx, confirm); err != nil {
-				return err
-			}
-		}
-		if _, err := db.execNow(ctx, "DELETE FROM hand_outbox WHERE id IN ("+strings.Join(p.ids, ",")+")"); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // add stores each message in a transaction of its own.

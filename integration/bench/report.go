@@ -149,10 +149,10 @@ var sections = []section{
 	},
 	{
 		wideTable, "Other loads",
-		[]string{"Work", "Surehop", ">msg/s", ">By hand, msg/s", ">Throughput", ">Client CPU"},
+		[]string{"Work", "Surehop", ">msg/s", "By hand", ">msg/s", ">Throughput", ">Client CPU"},
 		func(r result, row func(...string)) {
 			for _, j := range r.judge() {
-				row(r.name, j.way, r.rate(j.way), r.rate(j.against), j.rateRatio(), j.cpuRatio())
+				row(r.name, j.way, r.rate(j.way), j.against, r.rate(j.against), j.rateRatio(), j.cpuRatio())
 			}
 		},
 	},
