@@ -31,12 +31,12 @@ func outboxRatios() []comparison {
 
 func wideOutbox() []comparison {
 	return []comparison{
-		relayCase(postgres, "", load{messages: 20_000}),
+		relayCase(postgres, "", load{messages: 40_000}),
 		relayCase(postgres, ", 64 KiB", load{messages: 800, bodySize: 64 << 10}),
-		relayCase(nativePostgres, "", load{messages: 20_000}),
-		relayCase(mysql, "", load{messages: 12_000}),
+		relayCase(nativePostgres, "", load{messages: 40_000}),
+		relayCase(mysql, "", load{messages: 40_000}),
 		// SQLite has one writer, so no row commits late and a cursor is safe.
-		versus("Outbox backlog, SQLite", load{messages: 12_000}, relayByCursor(sqlite), relay(sqlite)),
+		versus("Outbox backlog, SQLite", load{messages: 40_000}, relayByCursor(sqlite), relay(sqlite)),
 		addCase(postgres, 8, 9000),
 		addCase(nativePostgres, 8, 9000),
 		addCase(mysql, 8, 4500),
