@@ -63,8 +63,8 @@ func (v variant) of(usualMessages int) load {
 	return v.load
 }
 
-// published is of for a way that publishes. A quorum queue stalls each time that its log
-// has taken 512 MB, so runs of large bodies write that much, and each has one stall.
+// published returns the load of a way that publishes. A quorum queue stalls each time that
+// its log has taken 512 MiB, so runs of large bodies write that much, and each has one stall.
 func (v variant) published(usualMessages int) load {
 	const logBytes, largeBody = 512 << 20, 64 << 10
 	l := v.of(usualMessages)

@@ -75,7 +75,7 @@ func (m *Message) shortStrings() [len(shortStringNames)]*string {
 type Publishing struct {
 	amqp.Publishing
 
-	PropertiesSize int // the result of that function
+	PropertiesSize int // an upper bound on the frame that carries the properties
 }
 
 // Size is about what p takes on the wire.
