@@ -86,7 +86,7 @@ type database[Tx any] struct {
 		idempotency.Store
 		Migrate(context.Context) error
 	}
-	// At MySQL's default level, relays that lock rows deadlock over the gaps between them.
+	// A relay that locks rows takes readCommitted, since MySQL's default level also locks gaps.
 	transact, readCommitted transactFunc[Tx]
 
 	exec    func(ctx context.Context, tx Tx, query string, args ...any) (changed int64, err error)

@@ -56,25 +56,30 @@ var pipelineByHand = publishing(byHandName, (*trial).confirming, func(ctx contex
 
 // pipelineCoalesced is the least that publishing through amqp091-go can cost: it borrows
 // Surehop's socket, and does none of Surehop's other work.
-var pipelineCoalesced = way{name: "amqp091-go, writes coalesced", run: func(ctx context.Context, t *trial) error {
+var pipelineCoalesced = publishing("amqp091-go, writes coalesced", (*trial).coalescing, func(ctx context.Context, t *trial, c coalescing) error {
+	return c.pipeline(ctx, t, 128, c.conn.BatchDirect)
+})
+
+// coalescing is a confirming channel on one of Surehop's connections.
+type coalescing struct {
+	confirming
+
+	conn *broker.Conn
+}
+
+func (t *trial) coalescing(ctx context.Context) (c coalescing, err error) {
 	client, err := t.client(ctx)
 	if err != nil {
-		return err
+		return c, err
 	}
-	conn, err := broker.Of(client).Publish.Conn(ctx)
-	if err != nil {
-		return err
+	if c.conn, err = broker.Of(client).Publish.Conn(ctx); err != nil {
+		return c, err
 	}
-	ch, err := conn.Channel(ctx)
-	if err != nil {
-		return err
+	if c.Channel, err = c.conn.Channel(ctx); err != nil {
+		return c, err
 	}
-	if err := ch.Confirm(false); err != nil {
-		return err
-	}
-	err = t.time(func() error { return confirming{ch}.pipeline(ctx, t, 128, conn.BatchDirect) })
-	return errors.Join(err, t.checkQueue(ctx))
-}}
+	return c, c.Confirm(false)
+}
 
 // pipeline sends the load in steps, and waits for the oldest confirms only when its window is full.
 func (c confirming) pipeline(ctx context.Context, t *trial, step int, together func(write func())) (err error) {
