@@ -1,4 +1,4 @@
-LINT_VERSION := v2.15.0
+LINT_VERSION := v2.16.0
 LINT         := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 TEST         := go test -race -count=1 -timeout=10m
 FUZZTIME     ?= 30s

@@ -185,7 +185,7 @@ func TestOtherClientsHeaders(t *testing.T) {
 		header any
 		joins  bool
 	}{{foreignParent, true}, {[]byte(foreignParent), true}, {"garbage", false}, {int64(7), false}, {nil, false}} {
-		d := surehop.Delivery{Message: surehop.Message{Headers: map[string]any{"traceparent": c.header}}}
+		d := surehop.Delivery{Headers: map[string]any{"traceparent": c.header}}
 		span := record(t).handle(t.Context(), d, nil)
 		if (span.SpanContext().TraceID().String() == foreignTrace) != c.joins || (len(span.Links()) == 1) != c.joins {
 			t.Errorf("%#v: trace %v, links %v", c.header, span.SpanContext().TraceID(), span.Links())

@@ -174,8 +174,8 @@ func shiftEntry(table *[]Entry) Entry {
 func TestRowLoadedBeforeAFailoverIsNotDeletedByALaterTime(t *testing.T) {
 	before, after := time.Unix(100, 0), time.Unix(130, 0)
 	var s sent
-	s.add(&row{Entry: Entry{Row: 5}, content: &content{addedAt: before, loadedIn: before.Unix()}}, after)
-	s.add(&row{Entry: Entry{Row: 7}, content: &content{addedAt: after, loadedIn: after.Unix()}}, after)
+	s.add(&row{Row: 5, content: &content{addedAt: before, loadedIn: before.Unix()}}, after)
+	s.add(&row{Row: 7, content: &content{addedAt: after, loadedIn: after.Unix()}}, after)
 	if old := s.batches[before.Unix()]; !slices.Equal(old.rows, []int64{5}) || !old.addedBy.Equal(before) || s.count != 2 {
 		t.Errorf("the batches are %+v", s.batches)
 	}

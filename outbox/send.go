@@ -121,13 +121,11 @@ func (r *relay) interrupted(err error) {
 func (r *relay) charge(failed *row, err error) failedRow {
 	attempts, text := failed.content.attempts+1, err.Error()
 	return failedRow{
-		Failure: Failure{
-			Row:      failed.Row,
-			Attempts: attempts,
-			Error:    strings.ToValidUTF8(text[:min(len(text), maxErrorSize)], "\uFFFD"),
-			Park:     attempts >= r.cfg.MaxAttempts,
-			Delay:    r.cfg.retryDelay(attempts),
-		},
+		Row:       failed.Row,
+		Attempts:  attempts,
+		Error:     strings.ToValidUTF8(text[:min(len(text), maxErrorSize)], "\uFFFD"),
+		Park:      attempts >= r.cfg.MaxAttempts,
+		Delay:     r.cfg.retryDelay(attempts),
 		lane:      failed.lane,
 		messageID: failed.content.message.ID,
 	}

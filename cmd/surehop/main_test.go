@@ -16,7 +16,7 @@ import (
 func runOffline(t *testing.T, env map[string]string, args ...string) (code int, output string) {
 	t.Helper()
 	var text strings.Builder
-	a := &app{console: console{in: strings.NewReader(""), out: &text, err: &text}, getenv: func(name string) string { return env[name] }}
+	a := &app{in: strings.NewReader(""), out: &text, err: &text, getenv: func(name string) string { return env[name] }}
 	code = a.run(t.Context(), args)
 	return code, text.String()
 }

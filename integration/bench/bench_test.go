@@ -40,10 +40,8 @@ func TestEveryTargetNamesWaysOfItsCase(t *testing.T) {
 
 func TestReportComparesMediansAndMarksMisses(t *testing.T) {
 	report := Report{results: []result{{
-		comparison: comparison{
-			table: ratioTable, name: "A & B", ways: []way{{name: "ours"}, {name: "theirs"}},
-			targets: []target{{way: "ours", against: "theirs", minRate: 1.5, maxCPU: 0.5}},
-		},
+		table: ratioTable, name: "A & B", ways: []way{{name: "ours"}, {name: "theirs"}},
+		targets: []target{{way: "ours", against: "theirs", minRate: 1.5, maxCPU: 0.5}},
 		samples: map[string][]sample{
 			"ours":   {{rate: 2200, cpu: 3}, {rate: 1800, cpu: 9}, {rate: 2000, cpu: 1}},
 			"theirs": {{rate: 1000, cpu: 4}},

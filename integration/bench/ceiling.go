@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"uuid"
 
-	"github.com/google/uuid"
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
@@ -106,7 +106,7 @@ func encodeLoad(l *load) (frames []byte) {
 	header := string(be.AppendUint64([]byte(basicClass), uint64(len(body)))) + modeAndIDFlags + string(rune(amqp.Persistent))
 	for n := range l.messages {
 		frames = appendMethod(frames, 1, basicPublish, "\x00\x00"+short("")+short(queueName)+mandatory)
-		frames = appendFrame(frames, headerFrame, 1, []byte(header+short(uuid.NewString())))
+		frames = appendFrame(frames, headerFrame, 1, []byte(header+short(uuid.NewV4().String())))
 		frames = appendFrame(frames, bodyFrame, 1, numbered(body, n))
 	}
 	return frames

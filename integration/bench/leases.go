@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+	"uuid"
 
-	"github.com/google/uuid"
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/redis/go-redis/v9"
 
@@ -47,7 +47,7 @@ func leaseCase(name string, open func(context.Context, *trial) (leasing, error),
 			return nil, err
 		}
 		return t.subscription(workers, ackingEach(func(ctx context.Context, d *amqp.Delivery) error {
-			owner := uuid.NewString()
+			owner := uuid.NewV4().String()
 			if acquired, err := leases.claim(ctx, d.MessageId, owner); !acquired {
 				return errors.Join(errors.New("a new message could not be claimed"), err)
 			}

@@ -8,8 +8,8 @@ import (
 	"math/rand/v2"
 	"strconv"
 	"time"
+	"uuid"
 
-	"github.com/google/uuid"
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/surehop/surehop"
@@ -134,7 +134,7 @@ func (l *load) message(n int, body []byte) surehop.Message {
 
 // publishing returns the same for amqp091-go.
 func (l *load) publishing(n int, body []byte) amqp.Publishing {
-	p := amqp.Publishing{DeliveryMode: amqp.Persistent, MessageId: uuid.NewString(), Body: numbered(body, n), Headers: l.headers}
+	p := amqp.Publishing{DeliveryMode: amqp.Persistent, MessageId: uuid.NewV4().String(), Body: numbered(body, n), Headers: l.headers}
 	if l.keys > 0 {
 		p.Headers = amqp.Table{orderKeyHeader: l.orderKey(n)}
 		maps.Copy(p.Headers, l.headers)

@@ -4,8 +4,7 @@ import (
 	"context"
 	"errors"
 	"strconv"
-
-	"github.com/google/uuid"
+	"uuid"
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/outbox"
@@ -127,7 +126,7 @@ func addByHand[Tx any](e engine[Tx], writers int) way {
 		}
 		insert := db.bind(insertOutbox)
 		return timeAdding(ctx, t, db, writers, "hand_outbox", func(tx Tx, n int, body []byte) error {
-			_, err := db.exec(ctx, tx, insert, uuid.NewString(), queueName, numbered(body, n))
+			_, err := db.exec(ctx, tx, insert, uuid.NewV4().String(), queueName, numbered(body, n))
 			return err
 		})
 	}}

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"strconv"
 	"strings"
+	"uuid"
 
-	"github.com/google/uuid"
 	amqp "github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/errgroup"
 
@@ -26,7 +26,7 @@ func relayByHand[Tx any](name string, e engine[Tx], loops func(db *database[Tx],
 		err = t.inBatches(t.window()/4, func(batch []surehop.Message) error {
 			var args []any
 			for _, msg := range batch {
-				args = append(args, uuid.NewString(), queueName, msg.Body)
+				args = append(args, uuid.NewV4().String(), queueName, msg.Body)
 			}
 			_, err := db.execNow(ctx, db.bind(insertOutbox+strings.Repeat(", (?, ?, ?)", len(batch)-1)), args...)
 			return err

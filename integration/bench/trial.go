@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+	"uuid"
 
-	"github.com/google/uuid"
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/surehop/surehop"
@@ -87,7 +87,7 @@ func (t *trial) fillQueue(ctx context.Context) error {
 	}
 	newID := uuid.NewV7
 	if t.randomIDs {
-		newID = uuid.NewRandom
+		newID = uuid.NewV4
 	}
 	copies := 1
 	if t.twice {
@@ -95,7 +95,7 @@ func (t *trial) fillQueue(ctx context.Context) error {
 	}
 	err = t.inBatches(500, func(batch []surehop.Message) error {
 		for i := range batch {
-			batch[i].ID = uuid.Must(newID()).String()
+			batch[i].ID = newID().String()
 		}
 		for range copies {
 			for _, msg := range batch {

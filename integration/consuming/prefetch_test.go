@@ -86,7 +86,7 @@ func handBackLargeMessages(t *testing.T, s *scene, client *surehop.Client) {
 	var j journal
 	c := s.consumeOn(client, consumer.Config{DrainTimeout: rig.Patience}, func(ctx context.Context, d *surehop.Delivery) error {
 		if d.Type == "large" {
-			_ = j.note(ctx, &surehop.Delivery{Message: surehop.Message{ID: d.ID}})
+			_ = j.note(ctx, &surehop.Delivery{ID: d.ID})
 			select {
 			case <-sent:
 			case <-ctx.Done():

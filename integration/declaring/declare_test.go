@@ -135,7 +135,7 @@ func TestEveryConflictIsReportedAndNothingCreated(t *testing.T) {
 	queue := func(name string) topology.Entity { return topology.Entity{Kind: topology.QueueEntity, Name: name} }
 	want := &topology.ConflictError{
 		Conflicts: []topology.Conflict{
-			{Entity: topology.Entity{Kind: topology.ExchangeEntity, Name: "shop"}, Setting: "type", Wanted: "topic", Found: "direct"},
+			{Kind: topology.ExchangeEntity, Name: "shop", Setting: "type", Wanted: "topic", Found: "direct"},
 			{Entity: queue("it's"), Setting: "x-max-length", Wanted: "6", Found: "5"},
 			{Entity: queue("ttl"), Setting: "x-message-ttl", Wanted: "none", Found: "1000"},
 			{Entity: queue(long), Setting: "x-max-length", Wanted: "6", Found: "unknown"},

@@ -283,7 +283,7 @@ func TestExpiredMarksArePurgedWhileConsumersWork(t *testing.T) {
 		expiring := testdb.Store(t, l.db, sqlstore.Config{Dialect: l.dialect, Retention: time.Millisecond})
 		var marks []idempotency.Mark
 		for _, id := range numbered(1500) {
-			marks = append(marks, idempotency.Mark{Key: idempotency.Key{Scope: "other", ID: id}})
+			marks = append(marks, idempotency.Mark{Scope: "other", ID: id})
 		}
 		rig.Must(t, expiring.Transact(rig.Context(t), func(ctx context.Context, tx *sql.Tx) error {
 			_, err := expiring.MarkAll(ctx, tx, marks)

@@ -25,7 +25,6 @@ const modulePath = "github.com/surehop/surehop"
 // topology, publisher and consumer.
 var coreModules = []string{
 	"github.com/cenkalti/backoff/v4",
-	"github.com/google/uuid",
 	"github.com/rabbitmq/amqp091-go",
 	modulePath,
 	"go.uber.org/multierr",

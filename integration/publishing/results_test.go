@@ -12,8 +12,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+	"uuid"
 
-	"github.com/google/uuid"
 	amqp "github.com/rabbitmq/amqp091-go"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
@@ -38,7 +38,7 @@ func TestEveryPropertyArrives(t *testing.T) {
 	}))
 
 	d := v.Drain(t, inbox)[0]
-	if id, err := uuid.Parse(d.MessageId); err != nil || id.Version() != 7 {
+	if id, err := uuid.Parse(d.MessageId); err != nil || id[6]>>4 != 7 {
 		t.Errorf("generated ID %q", d.MessageId)
 	}
 	got := fmt.Sprintln(string(d.Body), d.ContentType, d.ContentEncoding, d.CorrelationId, d.ReplyTo, d.Type, d.AppId, d.UserId,

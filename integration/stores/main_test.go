@@ -42,7 +42,7 @@ func exec(t *testing.T, db *sql.DB, queries ...string) {
 }
 
 func markOf(id string) idempotency.Mark {
-	return idempotency.Mark{Key: idempotency.Key{Scope: "billing", ID: id}, Digest: idempotency.DigestOf([]byte(id))}
+	return idempotency.Mark{Scope: "billing", ID: id, Digest: idempotency.DigestOf([]byte(id))}
 }
 
 // mark commits one mark.

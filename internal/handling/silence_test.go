@@ -43,7 +43,7 @@ func (*freezingInbox) MarkAll(context.Context, struct{}, []idempotency.Mark) ([]
 func (*freezingInbox) Classify(error) idempotency.Fault { return idempotency.Failed }
 
 func actionOnOne(t *testing.T, judge *Judge) Action {
-	it := &Item{Delivery: &surehop.Delivery{Message: surehop.Message{ID: "id"}, Attempt: 1}}
+	it := &Item{Delivery: &surehop.Delivery{ID: "id", Attempt: 1}}
 	judge.NewWorker(t.Context(), zap.NewNop()).Process(t.Context(), []*Item{it})
 	return it.Verdict.Action
 }

@@ -93,7 +93,7 @@ func (w *Worker) identify(it *Item) (err error) {
 	}
 	switch {
 	case id != "":
-		it.mark = idempotency.Mark{Key: idempotency.Key{Scope: w.Scope, ID: id}, Digest: idempotency.DigestOf(d.Body)}
+		it.mark = idempotency.Mark{Scope: w.Scope, ID: id, Digest: idempotency.DigestOf(d.Body)}
 		binary.LittleEndian.PutUint64(w.lastOwner[:], binary.LittleEndian.Uint64(w.lastOwner[:])+1)
 		it.owner = w.lastOwner
 	case w.RequireID:

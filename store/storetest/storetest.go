@@ -60,7 +60,7 @@ func lookalikeKeys() []idempotency.Key {
 }
 
 func markOf(id string, digest idempotency.Digest) idempotency.Mark {
-	return idempotency.Mark{Key: idempotency.Key{Scope: "q", ID: id}, Digest: digest}
+	return idempotency.Mark{Scope: "q", ID: id, Digest: digest}
 }
 
 var (
