@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net"
 	"os"
 	"path/filepath"
 	"time"
@@ -43,6 +44,10 @@ type Config struct {
 	// ExternalAuth logs in with the client certificate instead of a password.
 	ExternalAuth bool
 
+	// DialContext opens the network connection to a node, as through a proxy. TLS
+	// runs on top of it. Default: a net.Dialer.
+	DialContext func(ctx context.Context, network, address string) (net.Conn, error)
+
 	// Heartbeat is in whole seconds. A broker that is silent for one and a half
 	// of them counts as lost. Default: the URL's heartbeat parameter, or 5 s.
 	Heartbeat time.Duration
@@ -66,8 +71,12 @@ func (c Config) settings() (broker.Settings, error) {
 	settings := broker.Settings{
 		Name:          cmp.Or(c.Name, filepath.Base(os.Args[0])),
 		Log:           cmp.Or(c.Logger, zap.NewNop()),
+		DialContext:   c.DialContext,
 		OnReconnected: c.Hooks.connectionEvent(EventReconnected),
 		OnUnblocked:   c.Hooks.connectionEvent(EventUnblocked),
+	}
+	if c.DialContext == nil {
+		settings.DialContext = new(net.Dialer).DialContext
 	}
 	switch {
 	case len(c.URLs) == 0:

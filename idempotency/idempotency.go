@@ -10,9 +10,11 @@ import (
 	"time"
 )
 
-// Key names one message. Both parts are bytes: case, trailing spaces and NUL
+// Key names one message. All parts are bytes: case, trailing spaces and NUL
 // are significant, and ID may have any length.
 type Key struct {
+	// VHost separates queues of the same name on one broker.
+	VHost string
 	// Scope separates consumers that see the same IDs. It is the queue's name.
 	Scope string
 	ID    string

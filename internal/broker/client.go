@@ -5,6 +5,7 @@ package broker
 import (
 	"context"
 	"errors"
+	"net"
 	"sync"
 	"time"
 
@@ -28,6 +29,7 @@ type Settings struct {
 	Endpoints     []Endpoint
 	Name          string
 	Credentials   func(context.Context) (Credentials, error)
+	DialContext   func(ctx context.Context, network, address string) (net.Conn, error)
 	Log           *zap.Logger
 	OnReconnected func(role Role, outage time.Duration)
 	OnUnblocked   func(role Role, blocked time.Duration)
@@ -88,6 +90,9 @@ func Dial(ctx context.Context, settings Settings) (Handle, error) {
 	}
 	return Handle{c}, nil
 }
+
+// VHost is the virtual host of the client's connections.
+func (c *Client) VHost() string { return c.settings.Endpoints[0].VHost }
 
 // Done is closed when the client closes.
 func (c *Client) Done() <-chan struct{} { return c.life.Done() }

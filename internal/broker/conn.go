@@ -22,6 +22,9 @@ var errSilent = errors.New("the broker has gone silent")
 // Conn is one AMQP connection. When it ends, every call on it returns.
 type Conn struct {
 	Role Role
+	// User is the name that the connection logged in with. It is empty if a
+	// certificate was the login.
+	User string
 
 	link      *Link
 	endpoint  *Endpoint

@@ -37,7 +37,7 @@ func (l *Link) dial(ctx context.Context, e *Endpoint) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	stream, raw, err := connect(ctx, e)
+	stream, raw, err := l.openStream(ctx, e)
 	if err != nil {
 		return nil, err
 	}
@@ -52,6 +52,8 @@ func (l *Link) dial(ctx context.Context, e *Endpoint) (*Conn, error) {
 	var login amqp.Authentication = &amqp.PlainAuth{Username: credentials.User, Password: credentials.Password}
 	if e.External {
 		login = &amqp.ExternalAuth{}
+	} else {
+		conn.User = credentials.User
 	}
 	// The transport has no deadline methods, so amqp091-go sets none. Its own
 	// would give up on a broker that is alive but blocked; watchForSilence does not.
@@ -76,10 +78,10 @@ func (l *Link) dial(ctx context.Context, e *Endpoint) (*Conn, error) {
 	return conn, nil
 }
 
-func connect(ctx context.Context, e *Endpoint) (stream io.ReadWriter, raw net.Conn, err error) {
+func (l *Link) openStream(ctx context.Context, e *Endpoint) (stream io.ReadWriter, raw net.Conn, err error) {
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(e.ConnectTimeout, e.silenceLimit()))
 	defer cancel()
-	raw, err = new(net.Dialer).DialContext(ctx, "tcp", e.Address())
+	raw, err = l.client.settings.DialContext(ctx, "tcp", e.Address())
 	if err != nil || e.TLS == nil {
 		return raw, raw, err
 	}
