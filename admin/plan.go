@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/surehop/surehop/internal/declare"
 	"github.com/surehop/surehop/topology"
 	"github.com/surehop/surehop/topology/specfile"
 )
@@ -51,7 +52,7 @@ func (c Change) Pending() bool { return c.Action != Extra && c.Action != Governe
 // exchange, queue, binding and policy. Exclusive queues are left out, because
 // they belong to a connection.
 func (c *Client) Plan(ctx context.Context, file specfile.File) ([]Change, error) {
-	layout, err := file.Spec.Layout()
+	layout, err := declare.LayoutOf(file.Spec.Exchanges, file.Spec.Queues)
 	if err != nil {
 		return nil, err
 	}
@@ -59,7 +60,7 @@ func (c *Client) Plan(ctx context.Context, file specfile.File) ([]Change, error)
 	if err != nil {
 		return nil, err
 	}
-	p := planner{live: live, wanted: map[topology.Entity]topology.Resource{}}
+	p := planner{live: live, wanted: map[topology.Entity]declare.Resource{}}
 	for _, r := range layout.Resources {
 		p.wanted[r.Entity] = r
 	}
@@ -73,7 +74,7 @@ func (c *Client) Plan(ctx context.Context, file specfile.File) ([]Change, error)
 
 type planner struct {
 	live    *state
-	wanted  map[topology.Entity]topology.Resource
+	wanted  map[topology.Entity]declare.Resource
 	changes []Change
 }
 
@@ -101,7 +102,7 @@ func (r resource) settings() table {
 	return settings
 }
 
-func (p *planner) resources(resources []topology.Resource) {
+func (p *planner) resources(resources []declare.Resource) {
 	for _, r := range resources {
 		switch found, exists := p.live.resources[r.Entity]; {
 		case r.Exclusive, r.Existing && exists:
@@ -135,7 +136,7 @@ func (b binding) identity() [4]string {
 	return [4]string{b.Source, string(b.DestinationType), b.Destination, b.change("").Detail}
 }
 
-func (p *planner) bindings(routes []topology.Route) {
+func (p *planner) bindings(routes []declare.Route) {
 	found, wanted := map[[4]string]bool{}, map[[4]string]bool{}
 	for _, b := range p.live.bindings {
 		found[b.identity()] = true
@@ -178,7 +179,7 @@ func (p *planner) policies(wanted []specfile.Policy) (after []policy) {
 
 // governed takes the broker's word on a resource that exists, unless the file
 // has policies of its own, and otherwise predicts.
-func (p *planner) governed(resources []topology.Resource, policies []policy, fromFile bool) {
+func (p *planner) governed(resources []declare.Resource, policies []policy, fromFile bool) {
 	ordinary, operators := newPolicyMatcher(policies), newPolicyMatcher(p.live.operatorPolicies)
 	for _, r := range resources {
 		found, exists := p.live.resources[r.Entity]

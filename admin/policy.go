@@ -10,7 +10,7 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/surehop/surehop/topology"
+	"github.com/surehop/surehop/internal/declare"
 	"github.com/surehop/surehop/topology/specfile"
 )
 
@@ -65,7 +65,7 @@ func newPolicyMatcher(policies []policy) policyMatcher {
 
 // candidates returns the policy that matches r, after those that outrank it and
 // whose patterns cannot be judged. Of several, the broker applies one.
-func (m policyMatcher) candidates(r topology.Resource) (policies []policy, certain bool) {
+func (m policyMatcher) candidates(r declare.Resource) (policies []policy, certain bool) {
 	for i, p := range m.policies {
 		scopes := []string{"all", string(r.Kind) + "s", r.Type + "_queues", r.Type + "s"}
 		switch pattern := m.patterns[i]; {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/internal/broker"
+	"github.com/surehop/surehop/internal/declare"
 )
 
 // Declare creates what spec describes, and has the client declare it again after
@@ -15,21 +16,11 @@ import (
 // broker (*ConflictError). It outlasts lost connections until ctx ends. The
 // caller may change spec once it has returned.
 func Declare(ctx context.Context, client *surehop.Client, spec Spec) error {
-	layout, err := spec.Layout()
+	layout, err := spec.layout()
 	if err != nil {
 		return err
 	}
-	inner := broker.Of(client)
-	return withSession(ctx, inner, func(s *session) {
-		absent := s.compare(ctx, layout.Resources)
-		if s.failed() {
-			return
-		}
-		s.create(ctx, Layout{absent, layout.Routes})
-		if s.persist(ctx, absent); !s.failed() {
-			recordOf(inner).add(layout)
-		}
-	})
+	return declare.Create(ctx, broker.Of(client), layout)
 }
 
 // Verify checks, without creating anything, that the exchanges and queues of
@@ -39,14 +30,9 @@ func Declare(ctx context.Context, client *surehop.Client, spec Spec) error {
 // The broker compares settings only for a user who may configure the entity.
 // AMQP shows neither bindings nor policies; "surehop topology plan" does.
 func Verify(ctx context.Context, client *surehop.Client, spec Spec) error {
-	layout, err := spec.Layout()
+	layout, err := spec.layout()
 	if err != nil {
 		return err
 	}
-	lasting := layout.filter(func(r Resource) bool { return !r.temporaryQueue() })
-	return withSession(ctx, broker.Of(client), func(s *session) {
-		for _, r := range s.compare(ctx, lasting.Resources) {
-			s.conflicts.Missing = append(s.conflicts.Missing, r.Entity)
-		}
-	})
+	return declare.Verify(ctx, broker.Of(client), layout)
 }

@@ -1,81 +1,37 @@
 package topology
 
-import (
-	"errors"
-	"fmt"
-	"regexp"
-	"strings"
-)
+import "github.com/surehop/surehop/internal/declare"
 
 // ErrInvalid marks each fault that validation finds. Nothing was declared.
-var ErrInvalid = errors.New("invalid topology")
+var ErrInvalid = declare.ErrInvalid
 
-// ConflictError lists all the ways in which the broker differs from a spec.
-type ConflictError struct {
-	// Conflicts has one entry for each entity that exists with other settings.
-	Conflicts []Conflict
-	// Missing are the entities that should be on the broker and are not.
-	Missing []Entity
-}
+// ConflictError lists all the ways in which the broker differs from a spec:
+//
+//	Conflicts []Conflict // one for each entity that exists with other settings
+//	Missing   []Entity   // those that should be on the broker and are not
+type ConflictError = declare.ConflictError
 
-// Conflict is the first difference that the broker found in an entity.
-type Conflict struct {
-	Entity
-	// Setting is an argument's name, or "type", "durable", "auto_delete" or "internal".
-	Setting string
-	// Wanted and Found are "none" for an absent argument. They are "unknown" if the
-	// broker cut its reply short, which a very long name makes it do.
-	Wanted, Found string
-}
+// Conflict is the first difference that the broker found in an entity:
+//
+//	Entity
+//	Setting       string // an argument's name, or "type", "durable", "auto_delete" or "internal"
+//	Wanted, Found string
+//
+// Wanted and Found are "none" for an absent argument. They are "unknown" if a
+// very long name made the broker cut its reply short.
+type Conflict = declare.Conflict
 
-func (c Conflict) String() string {
-	return fmt.Sprintf("%s: %s: wanted %q, found %q", c.Entity, c.Setting, c.Wanted, c.Found)
-}
+// Entity identifies an exchange or a queue:
+//
+//	Kind EntityKind
+//	Name string
+type Entity = declare.Entity
 
-func (e *ConflictError) Error() string {
-	var parts []string
-	for _, conflict := range e.Conflicts {
-		parts = append(parts, conflict.String())
-	}
-	for _, entity := range e.Missing {
-		parts = append(parts, entity.String()+" does not exist")
-	}
-	if len(e.Conflicts) > 0 {
-		parts = append(parts, "RabbitMQ cannot change these settings: match them, use a new name, or set Existing")
-	}
-	return "the topology differs from the broker's: " + strings.Join(parts, "; ")
-}
+// EntityKind is a string that tells exchanges from queues, which can share a name.
+type EntityKind = declare.EntityKind
 
-const unknown = "unknown"
-
-var (
-	conflictSetting = regexp.MustCompile(`^PRECONDITION_FAILED - inequivalent arg '([^']*)'`)
-	conflictValues  = regexp.MustCompile(`(?s)': received (.*) but current is (.*)$`)
-	conflictValue   = regexp.MustCompile(`(?s)^(?:none|(?:the value )?'(.*?)'(?: of type '\w+')?)$`)
+// The two kinds of entity.
+const (
+	ExchangeEntity EntityKind = declare.ExchangeEntity
+	QueueEntity    EntityKind = declare.QueueEntity
 )
-
-// parseConflict reads the broker's reply to a declaration of r that differs.
-func parseConflict(r Resource, reply string) (Conflict, bool) {
-	setting := conflictSetting.FindStringSubmatch(reply)
-	if setting == nil {
-		return Conflict{}, false
-	}
-	conflict := Conflict{Entity: r.Entity, Setting: setting[1], Wanted: unknown, Found: unknown}
-	if values := conflictValues.FindStringSubmatch(reply); values != nil {
-		conflict.Wanted, conflict.Found = parseValue(values[1]), parseValue(values[2])
-	} else if wanted, set := r.Args[conflict.Setting]; set {
-		conflict.Wanted = fmt.Sprint(wanted)
-	}
-	return conflict, true
-}
-
-func parseValue(text string) string {
-	switch value := conflictValue.FindStringSubmatch(text); {
-	case value == nil:
-		return unknown
-	case text == "none":
-		return text
-	default:
-		return value[1]
-	}
-}

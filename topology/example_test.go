@@ -52,35 +52,18 @@ func ExampleVerify() {
 	}
 }
 
-func ExampleSpec_Layout() {
-	layout, err := topology.Spec{Queues: []topology.Queue{{Name: "billing"}}}.Layout()
-	if err != nil {
-		log.Fatal(err)
-	}
-	for _, r := range layout.Resources {
-		fmt.Println(r.Type, r.Name)
-	}
-	// Output:
-	// quorum billing.dead
-	// quorum billing.crashes
-	// quorum billing.retry.1s
-	// quorum billing.retry.10s
-	// quorum billing.retry.1m
-	// quorum billing
-}
-
-func ExampleLayout_Mermaid() {
-	layout, err := topology.Spec{
+func ExampleSpec_Mermaid() {
+	chart, err := topology.Spec{
 		Exchanges: []topology.Exchange{{Name: "shop"}},
 		Queues: []topology.Queue{{
 			Name: "billing", Retry: []time.Duration{time.Minute},
 			Bindings: []topology.Binding{{Exchange: "shop", Key: "order.#"}},
 		}},
-	}.Layout()
+	}.Mermaid()
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Print(layout.Mermaid())
+	fmt.Print(chart)
 	// Output:
 	// flowchart LR
 	//   n0{{"shop<br>topic"}}

@@ -1,29 +1,30 @@
 package topology
 
 import (
-	"slices"
-	"strings"
 	"time"
+
+	"github.com/surehop/surehop/internal/declare"
+	"github.com/surehop/surehop/internal/sidequeue"
 )
 
-// QueueType is the way a queue stores messages.
-type QueueType string
+// QueueType is a string that names the way a queue stores messages.
+type QueueType = declare.QueueType
 
 // The queue types.
 const (
 	// Quorum queues are replicated, and confirm a message once it is on disk.
-	Quorum QueueType = "quorum"
+	Quorum QueueType = declare.Quorum
 	// Classic queues live on one node, confirm before the disk has synced, and
 	// dead-letter at most once.
-	Classic QueueType = "classic"
+	Classic QueueType = declare.Classic
 	// Stream queues are logs, from which consuming removes nothing.
-	Stream QueueType = "stream"
+	Stream QueueType = declare.Stream
 )
 
 // NoDeliveryLimit is the x-delivery-limit of the quorum queues that this package
 // declares. It is a number out of reach, because RabbitMQ 3.13 takes -1 for
 // "give up at once", and 4 takes an absent limit for 20.
-const NoDeliveryLimit = 1<<31 - 1
+const NoDeliveryLimit = sidequeue.NoDeliveryLimit
 
 // Queue describes a queue. The same value configures its consumer.
 type Queue struct {
@@ -68,7 +69,7 @@ type Queue struct {
 
 	// Existing says that someone else declares the queue. It is never created or
 	// held to these settings, but it must be there, and its Bindings are made. A consumer
-	// finds out its Traits, and adds retry and dead queues if it has the permission.
+	// finds out its type, and adds retry and dead queues if it has the permission.
 	Existing bool
 	// Bare declares the queue with the given settings only, and so with RabbitMQ's
 	// own defaults, which can drop messages. Temporary then means no more than
@@ -80,59 +81,12 @@ type Queue struct {
 	Args map[string]any
 }
 
-// EffectiveType is Type with its default filled in.
-func (q Queue) EffectiveType() QueueType {
-	switch {
-	case q.Type != "":
-		return q.Type
-	case q.Temporary:
-		return Classic
-	default:
-		return Quorum
-	}
-}
-
-// IsExclusive is Exclusive with its default filled in.
-func (q Queue) IsExclusive() bool {
-	return q.Temporary && (q.Exclusive || q.Name == "" || !q.AutoDelete && !q.Bare)
-}
-
-// Delays is Retry with its default filled in.
-func (q Queue) Delays() []time.Duration {
-	if q.Retry == nil {
-		return []time.Duration{time.Second, 10 * time.Second, time.Minute}
-	}
-	return slices.Clone(q.Retry)
-}
+// Validate reports every fault in the queue and its bindings, each as an ErrInvalid.
+func (q Queue) Validate() error { return declare.Queue(q).Validate() }
 
 // RetryQueue is the name of the queue in which messages wait for delay, rounded
 // up to a millisecond: "billing.retry.10s", "billing.retry.1m30s".
-func (q Queue) RetryQueue(delay time.Duration) string {
-	text := (time.Duration(roundUp(delay, time.Millisecond)) * time.Millisecond).String()
-	if strings.HasSuffix(text, "m0s") {
-		text = strings.TrimSuffix(text, "0s")
-	}
-	if strings.HasSuffix(text, "h0m") {
-		text = strings.TrimSuffix(text, "0m")
-	}
-	return q.Name + ".retry." + text
-}
+func (q Queue) RetryQueue(delay time.Duration) string { return sidequeue.Retry(q.Name, delay) }
 
 // DeadQueue is the name of the queue in which messages are parked.
-func (q Queue) DeadQueue() string { return q.Name + ".dead" }
-
-// CrashQueue is the name of the queue in which consumers keep notes, to find the
-// message that kills their process.
-func (q Queue) CrashQueue() string { return q.Name + ".crashes" }
-
-// foreign reports whether the queue's arguments are not this package's choice.
-func (q Queue) foreign() bool { return q.Existing || q.Bare }
-
-// roundUp returns how many units it takes to cover d.
-func roundUp(d, unit time.Duration) int64 {
-	units := int64(d / unit)
-	if d%unit > 0 {
-		units++
-	}
-	return units
-}
+func (q Queue) DeadQueue() string { return sidequeue.Dead(q.Name) }

@@ -6,6 +6,11 @@
 // dead queue, joined by at-least-once dead-lettering.
 package topology
 
+import (
+	"github.com/surehop/surehop/internal/declare"
+	"github.com/surehop/surehop/internal/sidequeue"
+)
+
 // Spec is a set of exchanges and queues, with their bindings. It may bind to
 // exchanges that it does not list, if those exist already.
 type Spec struct {
@@ -13,16 +18,34 @@ type Spec struct {
 	Queues    []Queue
 }
 
-// ExchangeKind is the way an exchange routes. Besides the constants, it can be
-// a plugin's kind, such as "x-consistent-hash".
-type ExchangeKind string
+// Validate reports every fault in the spec, each as an ErrInvalid.
+func (s Spec) Validate() error {
+	_, err := s.layout()
+	return err
+}
+
+// Mermaid draws the spec and its side queues as a Mermaid flowchart. Solid arrows
+// are bindings; dotted ones are what the broker dead-letters or cannot route.
+func (s Spec) Mermaid() (string, error) {
+	layout, err := s.layout()
+	if err != nil {
+		return "", err
+	}
+	return layout.Mermaid(), nil
+}
+
+func (s Spec) layout() (declare.Layout, error) { return declare.LayoutOf(s.Exchanges, s.Queues) }
+
+// ExchangeKind is a string that names the way an exchange routes. Besides the
+// constants, it can be a plugin's kind, such as "x-consistent-hash".
+type ExchangeKind = declare.ExchangeKind
 
 // The kinds that are built into RabbitMQ.
 const (
-	Direct  ExchangeKind = "direct"
-	Fanout  ExchangeKind = "fanout"
-	Topic   ExchangeKind = "topic"
-	Headers ExchangeKind = "headers"
+	Direct  ExchangeKind = declare.Direct
+	Fanout  ExchangeKind = declare.Fanout
+	Topic   ExchangeKind = declare.Topic
+	Headers ExchangeKind = declare.Headers
 )
 
 // Exchange describes an exchange.
@@ -57,10 +80,10 @@ type Exchange struct {
 
 // UnroutableQueue is the name of the queue that KeepUnroutable fills, and of
 // the alternate exchange that leads to it.
-func (e Exchange) UnroutableQueue() string { return e.Name + ".unroutable" }
+func (e Exchange) UnroutableQueue() string { return sidequeue.Unroutable(e.Name) }
 
 // Binding brings messages from Exchange to the queue or exchange that lists it.
-type Binding struct {
+type Binding = struct {
 	Exchange string
 	// Key is the routing key, or the pattern for a Topic exchange.
 	Key string

@@ -14,6 +14,7 @@ import (
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/deadletter"
+	"github.com/surehop/surehop/internal/sidequeue"
 )
 
 // dead is one of the commands on a dead queue.
@@ -76,7 +77,7 @@ func (d *dead) subcommand(name, short string, act func(context.Context) error) *
 }
 
 func explain(err error, queue string) error {
-	switch source, isDead := strings.CutSuffix(queue, ".dead"); {
+	switch source, isDead := sidequeue.SourceOfDead(queue); {
 	case errors.Is(err, deadletter.ErrNoQueue) && isDead:
 		return fmt.Errorf("%w; name the source queue, %q", err, source)
 	case errors.Is(err, deadletter.ErrForeign):

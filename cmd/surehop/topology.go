@@ -11,6 +11,7 @@ import (
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/admin"
+	"github.com/surehop/surehop/internal/declare"
 	"github.com/surehop/surehop/topology"
 	"github.com/surehop/surehop/topology/specfile"
 )
@@ -74,8 +75,8 @@ func (a *app) plan(ctx context.Context, file specfile.File) error {
 
 func (a *app) apply(ctx context.Context, file specfile.File) error {
 	// An exclusive queue would end with this program, and may be in a service's hands.
-	file.Spec.Queues = slices.DeleteFunc(file.Spec.Queues, topology.Queue.IsExclusive)
-	layout, err := file.Spec.Layout()
+	file.Spec.Queues = slices.DeleteFunc(file.Spec.Queues, func(q topology.Queue) bool { return declare.Queue(q).IsExclusive() })
+	layout, err := declare.LayoutOf(file.Spec.Exchanges, file.Spec.Queues)
 	if err != nil {
 		return err
 	}
@@ -138,13 +139,13 @@ func (a *app) policiesToSet(ctx context.Context, file specfile.File) (*admin.Cli
 }
 
 func (a *app) graph(_ context.Context, file specfile.File) error {
-	layout, err := file.Spec.Layout()
+	chart, err := file.Spec.Mermaid()
 	if err != nil {
 		return err
 	}
 	if a.json {
-		return a.writeJSON(map[string]string{"mermaid": layout.Mermaid()})
+		return a.writeJSON(map[string]string{"mermaid": chart})
 	}
-	_, err = io.WriteString(a.out, layout.Mermaid())
+	_, err = io.WriteString(a.out, chart)
 	return err
 }

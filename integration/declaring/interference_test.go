@@ -40,7 +40,7 @@ func TestAnExistingQueueThatVanishesIsNotCreatedByLookingAtIt(t *testing.T) {
 		}
 		return true
 	}))
-	_, err = topology.Ensure(rig.Context(t), client, topology.Queue{Name: "theirs", Existing: true, Temporary: true})
+	_, err = tryEnsure(t, client, topology.Queue{Name: "theirs", Existing: true, Temporary: true})
 	rig.Must(t, err)
 	if found := list(t, v, "queues"); len(found) > 0 {
 		t.Fatalf("got %v", found)

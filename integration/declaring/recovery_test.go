@@ -184,7 +184,7 @@ func TestDeclareWorksUnderAnAlarmAndOutlivesAKill(t *testing.T) {
 	for name, declare := range map[string]func(*surehop.Client, topology.Queue) error{
 		"declared": func(c *surehop.Client, q topology.Queue) error { return topology.Declare(rig.Context(t), c, queues(q)) },
 		"ensured": func(c *surehop.Client, q topology.Queue) error {
-			_, err := topology.Ensure(rig.Context(t), c, q)
+			_, err := tryEnsure(t, c, q)
 			return err
 		},
 	} {

@@ -13,9 +13,9 @@ func ExampleLoad() {
 		log.Fatal(err)
 	}
 	for _, queue := range file.Spec.Queues {
-		fmt.Println(queue.Name, queue.EffectiveType(), queue.Delays())
+		fmt.Println(queue.Name, queue.Retry)
 	}
 	// Output:
-	// billing quorum [5s 1m0s]
-	// café classic []
+	// billing [5s 1m0s]
+	// café []
 }

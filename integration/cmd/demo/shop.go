@@ -22,6 +22,7 @@ import (
 
 	"github.com/surehop/surehop/integration/internal/example"
 	"github.com/surehop/surehop/integration/rig"
+	"github.com/surehop/surehop/internal/declare"
 	"github.com/surehop/surehop/surehoptest"
 	"github.com/surehop/surehop/topology"
 )
@@ -160,7 +161,7 @@ func (s *shop) exchange() string { return s.prefix + "shop" }
 func (s *shop) queue(svc *service) string { return s.exchange() + "." + svc.name }
 
 func (s *shop) deleteTopology() error {
-	layout, err := topology.Spec{Queues: []topology.Queue{{Name: s.queue(&s.orders)}, {Name: s.queue(&s.billing)}}}.Layout()
+	layout, err := declare.LayoutOf([]topology.Exchange{}, []topology.Queue{{Name: s.queue(&s.orders)}, {Name: s.queue(&s.billing)}})
 	if err != nil {
 		return err
 	}

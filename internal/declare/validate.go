@@ -1,4 +1,4 @@
-package topology
+package declare
 
 import (
 	"fmt"
@@ -9,17 +9,12 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/surehop/surehop/internal/sidequeue"
 	"github.com/surehop/surehop/internal/wire"
 )
 
 // maxTTL is the longest TTL that RabbitMQ accepts.
 const maxTTL = 10 * 365 * 24 * time.Hour
-
-// Validate reports every fault in the spec, each as an ErrInvalid.
-func (s Spec) Validate() error {
-	_, err := s.Layout()
-	return err
-}
 
 // Validate reports every fault in the queue and its bindings, each as an ErrInvalid.
 func (q Queue) Validate() error {
@@ -61,7 +56,7 @@ func (e Exchange) faults() faults {
 	f.when(!builtIn && !strings.HasPrefix(string(e.Kind), "x-"), `kind %q is not direct, fanout, topic, headers or a plugin's "x-..."`, e.Kind)
 	f.when(e.AutoDelete && !e.Temporary && !e.Bare, "AutoDelete deletes it with its last binding, so it is not durable; set Temporary if that is meant")
 	if e.KeepUnroutable {
-		f.checkLength("the name of its unroutable queue", e.UnroutableQueue())
+		f.checkLength("the name of its unroutable queue", sidequeue.Unroutable(e.Name))
 		f.when(e.Alternate != "", "KeepUnroutable sets the alternate exchange, so Alternate must be empty")
 		f.when(e.Existing, "KeepUnroutable cannot be added to an Existing exchange, whose arguments are fixed")
 		f.when(e.Temporary, "KeepUnroutable would leave a durable queue behind a Temporary exchange")
@@ -69,7 +64,7 @@ func (e Exchange) faults() faults {
 	return f
 }
 
-func (b Binding) faults() faults {
+func bindingFaults(b Binding) faults {
 	var f faults
 	f.when(b.Exchange == "", "needs an exchange; the default exchange reaches each queue by its name, without a binding")
 	f.checkName("the exchange's name", b.Exchange)

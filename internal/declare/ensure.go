@@ -1,4 +1,4 @@
-package topology
+package declare
 
 import (
 	"context"
@@ -7,7 +7,6 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"go.uber.org/zap"
 
-	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/internal/broker"
 )
 
@@ -25,20 +24,19 @@ type Declared struct {
 }
 
 // Ensure declares q with its side queues and bindings, now. Consumers call it
-// at the start and after each loss. Unlike Declare, it does not repeat itself after a
+// at the start and after each loss. Unlike Create, it does not repeat itself after a
 // reconnect, and it makes do with what is there where the user lacks permission.
 //
 // For a q without a name, each call makes a new queue.
-func Ensure(ctx context.Context, client *surehop.Client, q Queue) (Declared, error) {
+func Ensure(ctx context.Context, client *broker.Client, q Queue) (Declared, error) {
 	layout, err := q.layout()
 	if err != nil {
 		return Declared{}, err
 	}
-	inner := broker.Of(client)
-	record := recordOf(inner)
+	record := recordOf(client)
 	var declared Declared
-	err = withSession(ctx, inner, func(s *session) {
-		e := ensurer{session: s, queue: q, log: inner.Log.With(zap.String("queue", q.Name))}
+	err = withSession(ctx, client, func(s *session) {
+		e := ensurer{session: s, queue: q, log: client.Log.With(zap.String("queue", q.Name))}
 		absent := slices.DeleteFunc(record.unknown(layout), func(r Resource) bool { return !r.quorumQueue() || s.exists(ctx, r) })
 		if declared = e.run(ctx, record.complete(layout)); !s.failed() {
 			s.persist(ctx, absent)

@@ -1,4 +1,4 @@
-package topology
+package declare
 
 import (
 	"cmp"
@@ -24,16 +24,27 @@ type Traits struct {
 	// Foreign says that the queue may have RabbitMQ's own defaults, such as its
 	// delivery limit.
 	Foreign bool
+	// DeliveryLimit is the queue's x-delivery-limit argument, if HasDeliveryLimit,
+	// and otherwise zero. A policy can set a lower limit, which AMQP does not show.
+	// A negative limit means none on RabbitMQ 4, and acts as zero on 3.13.
+	DeliveryLimit    int
+	HasDeliveryLimit bool
 }
 
 // traits are those that q states.
 func (q Queue) traits() Traits {
 	singleActive, _ := q.Args[argSingleActive].(bool)
+	limit, hasLimit := canonical(q.Args[argDeliveryLimit]).(int64)
+	if !hasLimit {
+		limit, hasLimit = q.ownArgs()[argDeliveryLimit].(int64)
+	}
 	return Traits{
 		Type:    q.EffectiveType(),
 		Shared:  !singleActive && !q.SingleActiveConsumer && q.EffectiveType() != Stream,
 		Lasting: !q.AutoDelete && q.Name != "",
 		Foreign: q.foreign(),
+
+		DeliveryLimit: int(limit), HasDeliveryLimit: hasLimit,
 	}
 }
 
@@ -45,12 +56,15 @@ func (s *session) discover(ctx context.Context, q Queue) Traits {
 		return traits
 	}
 	traits.Type = cmp.Or(s.typeOf(ctx, q.Name), q.Type)
-	var shared, lasting bool
+	var found settings
 	if traits.Type != Stream {
-		shared, lasting = s.settingsOf(ctx, q.Name)
+		found = s.settingsOf(ctx, q.Name, traits.Type)
 	}
-	traits.Shared = traits.Shared && shared
-	traits.Lasting = traits.Lasting && (lasting || traits.Type == Quorum || traits.Type == Stream)
+	traits.Shared = traits.Shared && found.shared
+	traits.Lasting = traits.Lasting && (found.lasting || traits.Type == Quorum || traits.Type == Stream)
+	if limit, err := strconv.Atoi(found.deliveryLimit); err == nil {
+		traits.DeliveryLimit, traits.HasDeliveryLimit = limit, true
+	}
 	return traits
 }
 
@@ -81,35 +95,72 @@ func (s *session) typeOf(ctx context.Context, queue string) QueueType {
 	return ""
 }
 
-// settingsOf declares the queue with an invalid x-single-active-consumer, which can
-// neither match it nor create it. Each refusal names the first setting that differs,
-// so settingsOf adopts that and tries again, until that argument is the one named.
-// It needs the permission to configure the queue.
-func (s *session) settingsOf(ctx context.Context, queue string) (shared, lasting bool) {
-	r := Resource{Entity: Entity{QueueEntity, queue}, Durable: true, Args: map[string]any{argSingleActive: "?"}}
+// settings is what the broker revealed about a queue. Each zero value means unknown.
+type settings struct {
+	shared, lasting bool
+	deliveryLimit   string
+}
+
+// settingsOf learns a queue's settings from refused declarations. It needs the
+// permission to configure the queue.
+//
+// Every declaration has an invalid argument, so it can neither match the queue nor
+// create it. Each refusal names the first setting that differs. settingsOf adopts
+// that setting and tries again, until the invalid argument is the one named.
+func (s *session) settingsOf(ctx context.Context, queue string, kind QueueType) (found settings) {
+	const invalid = "?"
+	r := Resource{Entity: Entity{QueueEntity, queue}, Durable: true, Args: map[string]any{argSingleActive: invalid}}
+	if kind == Quorum {
+		r.Args[argType] = string(Quorum)
+	}
 	for adopted := map[string]bool{}; ; {
 		_, err := s.declare(ctx, r)
 		reply, sent := broker.Reply(err)
 		if !sent {
-			return false, lasting
+			return found
 		}
 		conflict, differs := parseConflict(r, reply.Reason)
 		if !differs || adopted[conflict.Setting] {
-			return false, lasting
+			return found
 		}
 		adopted[conflict.Setting] = true
 		switch conflict.Setting {
 		case "durable":
 			r.Durable = false
+			continue
 		case "auto_delete":
 			r.AutoDelete = true
+			continue
+		}
+		found.lasting = !r.AutoDelete // the broker compares arguments after the flags
+		switch conflict.Setting {
 		case argSingleActive:
-			return conflict.Found == "none" || conflict.Found == "false", !r.AutoDelete
-		default: // arguments are compared last
-			lasting, r.Args[conflict.Setting] = !r.AutoDelete, conflict.Found
-			if number, err := strconv.ParseInt(conflict.Found, 10, 64); err == nil && !strings.HasSuffix(reply.Reason, "'longstr'") {
-				r.Args[conflict.Setting] = number
+			found.shared = conflict.Found == "none" || conflict.Found == "false"
+			if kind != Quorum || found.deliveryLimit != "" {
+				return found
+			}
+			// The delivery limit is compared later, and the TTL after that.
+			r.Args[argTTL], adopted[argTTL] = invalid, true
+		case argDeliveryLimit:
+			if found.deliveryLimit = conflict.Found; adopted[argSingleActive] {
+				return found
 			}
 		}
+		adopt(r.Args, conflict, reply.Reason)
+	}
+}
+
+// adopt gives an argument the value that the broker found, in the type that it has there.
+func adopt(args map[string]any, conflict Conflict, reply string) {
+	number, notNumber := strconv.ParseInt(conflict.Found, 10, 64)
+	switch name := conflict.Setting; {
+	case strings.HasSuffix(reply, "but current is none"):
+		delete(args, name)
+	case name == argSingleActive:
+		args[name] = conflict.Found == "true"
+	case notNumber == nil && !strings.HasSuffix(reply, "'longstr'"):
+		args[name] = number
+	default:
+		args[name] = conflict.Found
 	}
 }

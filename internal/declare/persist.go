@@ -1,4 +1,4 @@
-package topology
+package declare
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package topology
+package declare
 
 import (
 	"cmp"
@@ -11,6 +11,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/surehop/surehop/internal/sidequeue"
 	"github.com/surehop/surehop/internal/wire"
 )
 
@@ -98,14 +99,15 @@ func (r Route) String() string {
 	return fmt.Sprintf("binding of %s to exchange %q with key %q", r.To, r.From, r.Key)
 }
 
-// Layout validates the spec and returns all that Declare would declare. The
-// result shares no memory with the spec.
-func (s Spec) Layout() (Layout, error) {
+// LayoutOf validates the two lists of a topology.Spec, and returns all that
+// Create declares for them. The result shares no memory with them.
+func LayoutOf[E ~exchangeFields, Q ~queueFields](exchanges []E, queues []Q) (Layout, error) {
 	var b builder
-	for _, e := range s.Exchanges {
-		b.exchange(e)
+	for _, e := range exchanges {
+		b.exchange(Exchange(e))
 	}
-	for _, q := range s.Queues {
+	for _, fields := range queues {
+		q := Queue(fields)
 		// Only a consumer can use a server-named queue, so only Ensure creates one.
 		if q.Name == "" {
 			b.errs = append(b.errs, q.Validate())
@@ -170,8 +172,8 @@ func (b *builder) exchange(e Exchange) {
 	own := map[string]any{}
 	switch {
 	case e.KeepUnroutable:
-		own[argAlternate] = e.UnroutableQueue()
-		keeper := sideQueue(e.UnroutableQueue(), "")
+		own[argAlternate] = sidequeue.Unroutable(e.Name)
+		keeper := sideQueue(sidequeue.Unroutable(e.Name), "")
 		b.add(Resource{Entity: Entity{ExchangeEntity, keeper.Name}, Type: string(Fanout), Durable: true, Internal: true})
 		b.add(keeper)
 		b.Routes = append(b.Routes, Route{From: keeper.Name, To: keeper.Entity})
@@ -215,8 +217,8 @@ func (b *builder) bind(to Entity, bindings []Binding) {
 	for _, binding := range bindings {
 		route := Route{From: binding.Exchange, To: to, Key: binding.Key}
 		var err error
-		route.Args, err = mergeArgs(binding.ownArgs(), binding.Args)
-		b.fail(route, append(binding.faults(), err)...)
+		route.Args, err = mergeArgs(bindingArgs(binding), binding.Args)
+		b.fail(route, append(bindingFaults(binding), err)...)
 		b.require(binding.Exchange)
 		b.Routes = append(b.Routes, route)
 		if len(binding.Headers) > 0 {
@@ -264,7 +266,7 @@ func (q Queue) ownArgs() map[string]any {
 	if kind == Quorum {
 		args[argDeadStrategy] = atLeastOnce
 		if _, lowered := q.Args[argDeliveryLimit]; !lowered {
-			args[argDeliveryLimit] = int64(NoDeliveryLimit)
+			args[argDeliveryLimit] = int64(sidequeue.NoDeliveryLimit)
 		}
 	}
 	return args
@@ -294,23 +296,17 @@ func (q Queue) sideQueues() []Resource {
 		if retry.Name == sides[len(sides)-1].Name {
 			continue
 		}
-		retry.Args[argTTL] = roundUp(delay, time.Millisecond)
-		retry.Args[argDeadExchange], retry.Args[argDeadKey], retry.Args[argDeadStrategy] = "", q.Name, atLeastOnce
+		retry.Args = sidequeue.RetryArgs(q.Name, delay)
 		sides = append(sides, retry)
 	}
 	return sides
 }
 
-// sideQueue is a queue that drops nothing, however often it is read, and even
-// if a policy limits its length.
 func sideQueue(name string, purpose Purpose) Resource {
-	return Resource{
-		Entity: Entity{QueueEntity, name}, Type: string(Quorum), Durable: true, Purpose: purpose,
-		Args: map[string]any{argType: string(Quorum), argOverflow: rejectPublish, argDeliveryLimit: int64(NoDeliveryLimit)},
-	}
+	return Resource{Entity: Entity{QueueEntity, name}, Type: string(Quorum), Durable: true, Purpose: purpose, Args: sidequeue.Args()}
 }
 
-func (b Binding) ownArgs() map[string]any {
+func bindingArgs(b Binding) map[string]any {
 	if len(b.Headers) == 0 {
 		return nil
 	}

@@ -1,11 +1,26 @@
-package topology
+package declare
 
 import (
 	"errors"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/surehop/surehop/internal/sidequeue"
 )
+
+// Spec stands in for topology.Spec.
+type Spec struct {
+	Exchanges []Exchange
+	Queues    []Queue
+}
+
+func (s Spec) Layout() (Layout, error) { return LayoutOf(s.Exchanges, s.Queues) }
+
+func (s Spec) Validate() error {
+	_, err := s.Layout()
+	return err
+}
 
 func queueSpec(q Queue) Spec       { return Spec{Queues: []Queue{q}} }
 func exchangeSpec(e Exchange) Spec { return Spec{Exchanges: []Exchange{e}} }
@@ -80,5 +95,23 @@ func TestRepeatedDelaysShareARetryQueue(t *testing.T) {
 	layout, err := queueSpec(Queue{Name: "q", Retry: []time.Duration{time.Second, time.Minute, time.Second}}).Layout()
 	if err != nil || len(layout.Resources) != 5 {
 		t.Fatalf("want the queue, dead, crashes and two retry queues, got %v, %v", layout.Resources, err)
+	}
+}
+
+func TestTraitsHaveTheStatedDeliveryLimit(t *testing.T) {
+	three := map[string]any{"x-delivery-limit": uint8(3)}
+	for _, c := range []struct {
+		queue Queue
+		want  int
+	}{
+		{Queue{}, sidequeue.NoDeliveryLimit},
+		{Queue{Args: three}, 3},
+		{Queue{Bare: true, Args: three}, 3},
+		{Queue{Bare: true}, 0},
+		{Queue{Type: Classic}, 0},
+	} {
+		if got := c.queue.traits(); got.DeliveryLimit != c.want || got.HasDeliveryLimit != (c.want != 0) {
+			t.Errorf("%+v: got %+v, want a limit of %d", c.queue, got, c.want)
+		}
 	}
 }
