@@ -9,6 +9,7 @@ import (
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/idempotency"
+	"github.com/surehop/surehop/internal/declare"
 	"github.com/surehop/surehop/internal/handling"
 	"github.com/surehop/surehop/topology"
 )
@@ -94,7 +95,7 @@ func (c Config) validate(queue topology.Queue, s shape) error {
 	duration("BatchWait", c.BatchWait)
 	duration("Lease", c.Lease)
 
-	stream := queue.EffectiveType() == topology.Stream
+	stream := declare.Queue(queue).EffectiveType() == topology.Stream
 	refuse(c.GroupCommit != 0 && !s.tx, "Config.GroupCommit is for NewTx and NewTxBatch")
 	refuse(c.GroupCommit != 0 && c.BatchSize != 0 && c.GroupCommit != c.BatchSize, "Config.GroupCommit and Config.BatchSize differ, but a batch is one transaction")
 	refuse((c.BatchSize != 0 || c.BatchWait != 0) && !s.batch, "Config.BatchSize and Config.BatchWait are for NewBatch and NewTxBatch")
@@ -135,7 +136,7 @@ func (c Config) rules(queue topology.Queue, s shape) handling.Rules {
 	return handling.Rules{
 		Queue:               queue.Name,
 		Scope:               cmp.Or(c.Scope, queue.Name),
-		Delays:              queue.Delays(),
+		Delays:              declare.Queue(queue).Delays(),
 		Timeout:             c.Timeout,
 		GroupSize:           cmp.Or(c.BatchSize, c.GroupCommit, groupSize),
 		Batch:               s.batch,

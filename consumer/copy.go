@@ -11,10 +11,10 @@ import (
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/internal/broker"
+	"github.com/surehop/surehop/internal/declare"
 	"github.com/surehop/surehop/internal/retry"
 	"github.com/surehop/surehop/internal/wire"
 	"github.com/surehop/surehop/publisher"
-	"github.com/surehop/surehop/topology"
 )
 
 // copyPlan says where a job's message goes on.
@@ -67,7 +67,7 @@ func (r *run) publishCopy(ctx context.Context, j *job, plan copyPlan) error {
 	defer r.trouble.begin(fmt.Errorf("cannot move messages to %q: %w", plan.queue, err), r.log)()
 	for delays := retry.Backoff(100*time.Millisecond, 5*time.Second); worthAnotherTry(); {
 		if errors.Is(err, publisher.ErrUnroutable) && r.trouble.mayDeclare() {
-			_, _ = topology.Ensure(ctx, r.client, r.queue) // the next try shows whether it helped
+			_, _ = declare.Ensure(ctx, r.broker, declare.Queue(r.queue)) // the next try shows whether it helped
 		}
 		select {
 		case <-time.After(delays.NextBackOff()):

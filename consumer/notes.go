@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/internal/sidequeue"
 )
 
 const (
@@ -34,7 +35,7 @@ func (s *session) takeNotes(subject string) notes {
 	ctx, cancel := context.WithTimeout(s.ctx, noteLimit)
 	defer cancel()
 	if !s.broker.Publish.Health().Blocked {
-		note := surehop.Message{RoutingKey: s.queue.CrashQueue(), Body: []byte(subject), AppID: witness, TTL: noteLife}
+		note := surehop.Message{RoutingKey: sidequeue.Crashes(s.queue.Name), Body: []byte(subject), AppID: witness, TTL: noteLife}
 		if err := s.publisher.Publish(ctx, note); err != nil && s.ctx.Err() == nil {
 			s.strayNotes.Store(true)
 			s.log.Warn("could not write a crash note", zap.Error(err))
@@ -69,7 +70,7 @@ func (s *session) readNotes(subject string) notes {
 func (n *notes) read(subject string) error {
 	var others []uint64
 	for range mostNotes {
-		note, ok, err := n.ch.Get(n.session.queue.CrashQueue(), false)
+		note, ok, err := n.ch.Get(sidequeue.Crashes(n.session.queue.Name), false)
 		switch {
 		case err != nil:
 			return err

@@ -13,7 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/surehop/surehop/internal/broker"
-	"github.com/surehop/surehop/topology"
+	"github.com/surehop/surehop/internal/declare"
 )
 
 var (
@@ -33,7 +33,7 @@ type session struct {
 	conn     *broker.Conn
 	ch       *amqp.Channel
 	closed   <-chan *amqp.Error
-	declared topology.Declared
+	declared declare.Declared
 	// losses and covered are those of the history when the session began.
 	losses  int
 	covered bool
@@ -64,7 +64,7 @@ type session struct {
 	endVigil      func()
 }
 
-func newSession(r *run, conn *broker.Conn, ch *amqp.Channel, declared topology.Declared) *session {
+func newSession(r *run, conn *broker.Conn, ch *amqp.Channel, declared declare.Declared) *session {
 	s := &session{
 		run: r, conn: conn, ch: ch, declared: declared, losses: r.past.losses, covered: r.past.covered,
 		closed: ch.NotifyClose(make(chan *amqp.Error, 1)), endVigil: func() {},

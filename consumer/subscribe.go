@@ -9,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/surehop/surehop/internal/broker"
+	"github.com/surehop/surehop/internal/declare"
 	"github.com/surehop/surehop/internal/retry"
 	"github.com/surehop/surehop/topology"
 )
@@ -43,7 +44,7 @@ type history struct {
 	offset int64
 	resume bool
 	// declared is set if the last session ended of its own accord, and so left the queue as it was.
-	declared *topology.Declared
+	declared *declare.Declared
 	// anchor is set between a session that handed back its messages and the next.
 	anchor *anchor
 }
@@ -88,7 +89,7 @@ func (r *run) subscribe() (*session, error) {
 }
 
 // ensure declares the queue, unless it is known to be the same as before.
-func (r *run) ensure() (topology.Declared, error) {
+func (r *run) ensure() (declare.Declared, error) {
 	same := r.past.declared
 	if !r.past.anchor.holds() { // a second try shows that it is not
 		r.past.declared = nil
@@ -96,7 +97,7 @@ func (r *run) ensure() (topology.Declared, error) {
 	if same != nil && r.past.conn.Err() == nil {
 		return *same, nil
 	}
-	return topology.Ensure(r.intake, r.client, r.queue)
+	return declare.Ensure(r.intake, r.broker, declare.Queue(r.queue))
 }
 
 // sizesItself reports whether the prefetch changes during a session.

@@ -18,6 +18,7 @@ import (
 	"github.com/surehop/surehop/consumer"
 	"github.com/surehop/surehop/idempotency"
 	"github.com/surehop/surehop/integration/rig"
+	"github.com/surehop/surehop/internal/sidequeue"
 	"github.com/surehop/surehop/topology"
 )
 
@@ -188,5 +189,5 @@ func TestFiftyRestartsAndCutsParkNothing(t *testing.T) {
 	j.wantEachOnce(t, count)
 	wantList(t, "attempts", slices.Compact(j.attempts()), 1)
 	want(t, "parked", s.Depth(t, s.queue.DeadQueue()), 0)
-	s.awaitDepth(s.queue.CrashQueue(), 0)
+	s.awaitDepth(sidequeue.Crashes(s.queue.Name), 0)
 }
