@@ -26,7 +26,8 @@ type Message struct {
 	// Headers takes nil, booleans, numbers, strings, byte slices, time.Time,
 	// Decimal, slices and string-keyed maps of those, and named types of them.
 	// A consumer sees int, uint and uint64 as int64, slices as []any, maps as
-	// map[string]any, and times in whole seconds.
+	// map[string]any, and times in whole seconds. Names that start with
+	// "x-surehop-" are refused.
 	Headers map[string]any
 
 	ContentType     string
@@ -36,16 +37,24 @@ type Message struct {
 	Type            string
 	AppID           string
 	// UserID, if set, must be the user of the connection. The broker checks it.
-	// On a retry it travels as a header, so a consumer can rely on it only as far as
-	// it trusts the users who may write to the default exchange.
+	// In a Delivery it is empty unless it is proven; see Delivery.ClaimedUserID.
 	UserID string
 	// Timestamp travels in whole seconds.
 	Timestamp time.Time
 	// TTL is how long the message may wait in a queue, rounded up to a
 	// millisecond. Zero is for ever.
-	TTL      time.Duration
+	TTL time.Duration
+	// Priority lets a message overtake others in a queue that has priorities. A
+	// message with an OrderKey keeps its place, and only its handler sees this.
 	Priority uint8
+
+	// Metadata is the library's own record of a message that was forwarded or
+	// copied. Leave it as it is.
+	Metadata *Metadata `json:"-"`
 }
+
+// Metadata has nothing for users to read or set.
+type Metadata = wire.Metadata
 
 // Validate reports why a publisher would refuse m, or nil.
 func (m Message) Validate() error {
@@ -64,6 +73,10 @@ type Delivery struct {
 	Queue string
 	// Redelivered says that the broker handed this copy out before.
 	Redelivered bool
+	// ClaimedUserID is the sender's name if nothing proves it, and UserID is then
+	// empty. That is so in a copy that was made under another login, as by an
+	// operator's replay. Any producer can set it.
+	ClaimedUserID string
 }
 
 // Decimal is AMQP's decimal header value: Value divided by 10 to the Scale.

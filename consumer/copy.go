@@ -53,8 +53,7 @@ func (r *run) publishCopy(ctx context.Context, j *job, plan copyPlan) error {
 			return err
 		}
 	}
-	msg := surehop.Message(wire.Reroute(wire.Message(j.Delivery.Message), plan.trail, plan.queue))
-	ctx = wire.KeepHeaders(ctx)
+	msg := surehop.Message(wire.Reroute(wire.Message(j.Delivery.Message), plan.trail, plan.queue, j.session.conn.User))
 	err := r.publisher.Publish(ctx, msg)
 	worthAnotherTry := func() bool {
 		_, refused := broker.Reply(err)

@@ -68,8 +68,8 @@ func (s *session) newJob(d *amqp.Delivery) *job {
 	}
 	offset, inStream := d.Headers[argStreamOffset].(int64)
 	j.receipt.offset = offset
-	msg, trail := wire.Decode(d)
-	j.arrived = surehop.Delivery{Message: surehop.Message(msg), Attempt: trail.Attempts + 1, Queue: s.declared.Name, Redelivered: d.Redelivered}
+	msg, trail := wire.Decode(d, s.conn.User)
+	j.arrived = surehop.Delivery{Message: surehop.Message(msg), Attempt: trail.Attempts + 1, Queue: s.declared.Name, Redelivered: d.Redelivered, ClaimedUserID: msg.ClaimedUserID()}
 	j.Delivery = &j.arrived
 
 	var keyErr error

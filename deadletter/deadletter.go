@@ -127,7 +127,7 @@ func (r *replayer) replay(ctx context.Context, batch []match, result *Result) (s
 	var sent []*match
 	for i := range batch {
 		m := &batch[i]
-		message := surehop.Message(wire.Reroute(wire.Message(m.Message), wire.Trail{}, r.source))
+		message := surehop.Message(wire.Reroute(wire.Message(m.Message), wire.Trail{}, r.source, m.login))
 		fault := message.Validate()
 		if m.Unreadable != "" {
 			fault = fmt.Errorf("a copy would lose its headers: %s", m.Unreadable)

@@ -25,16 +25,19 @@ type Parked struct {
 	ParkedAt time.Time
 	// Queue is the queue in which the message failed.
 	Queue string
+	// ClaimedUserID is the sender's name if the reader cannot prove it, because the
+	// message was parked under another login. UserID is then empty.
+	ClaimedUserID string
 	// Unreadable says why the headers and properties could not be read. Such a
 	// message cannot be replayed.
 	Unreadable string
 }
 
-func decode(d *amqp.Delivery) Parked {
-	message, trail := wire.Decode(d)
+func decode(d *amqp.Delivery, login string) Parked {
+	message, trail := wire.Decode(d, login)
 	parked := Parked{
 		Message: surehop.Message(message), Error: trail.Error, Attempts: trail.Attempts,
-		ParkedAt: trail.FailedAt, Queue: trail.Queue, Unreadable: trail.Unreadable,
+		ParkedAt: trail.FailedAt, Queue: trail.Queue, Unreadable: trail.Unreadable, ClaimedUserID: message.ClaimedUserID(),
 	}
 	if trail.DeathReason != "" {
 		parked.Error = "dead-lettered by the broker: " + trail.DeathReason

@@ -11,6 +11,7 @@ import (
 // match is a message that the filter accepted. The action sets remove.
 type match struct {
 	Parked
+	login  string // of the reader
 	tag    uint64
 	remove bool
 }
@@ -68,14 +69,14 @@ func (s *scanner) step(ctx context.Context, act action) error {
 	s.exhausted = len(deliveries) == 0
 	var batch []match
 	for i := 0; i < len(deliveries) && !s.finished(); i++ {
-		parked := decode(&deliveries[i])
+		parked := decode(&deliveries[i], s.cursor.conn.User)
 		if parked.Priority > 0 && parked.ParkedAt.After(s.start) && s.overtook < s.result.Total {
 			s.overtook++
 			continue
 		}
 		if s.result.Scanned++; s.accepts(&parked) {
 			s.matched++
-			batch = append(batch, match{Parked: parked, tag: deliveries[i].DeliveryTag})
+			batch = append(batch, match{Parked: parked, login: s.cursor.conn.User, tag: deliveries[i].DeliveryTag})
 		}
 	}
 	err = act(batch, &s.result)

@@ -36,7 +36,7 @@ func (t *Telemetry) publish(ctx context.Context, msg *surehop.Message) func(erro
 // and gets a span of passingKind under it.
 func (t *Telemetry) produce(ctx context.Context, op *operation, msg *surehop.Message, passingKind trace.SpanKind) func(error) {
 	attributes := messageAttributes(msg, "")
-	if wire.KeepsHeaders(ctx) || !trace.SpanContextFromContext(ctx).IsValid() {
+	if (*wire.Message)(msg).Resent() || !trace.SpanContextFromContext(ctx).IsValid() {
 		if created, link := t.extract(ctx, msg); link != nil {
 			_, done := t.start(created, op, exchangeLabel(msg.Exchange), attributes, passingKind, link)
 			return done

@@ -160,14 +160,17 @@ func TestWhichTraceAPublishJoins(t *testing.T) {
 	r := record(t)
 	ambient, _ := r.tracer.Start(t.Context(), "ambient")
 	for name, c := range map[string]struct {
-		ctx      context.Context
-		passesOn bool
+		ctx               context.Context
+		relayed, passesOn bool
 	}{
-		"forwarded by a handler":       {ambient, false},
-		"replayed outside any trace":   {t.Context(), true},
-		"relayed inside another trace": {wire.KeepHeaders(ambient), true},
+		"forwarded by a handler":       {ambient, false, false},
+		"replayed outside any trace":   {t.Context(), false, true},
+		"relayed inside another trace": {ambient, true, true},
 	} {
 		msg := surehop.Message{Headers: map[string]any{"traceparent": foreignParent, "tracestate": "vendor=1"}}
+		if c.relayed {
+			msg = surehop.Message(wire.Resend(wire.Message(msg), false))
+		}
 		r.hooks.Publish(c.ctx, &msg)(nil)
 		span := r.lastSpan()
 		want := map[string]any{"traceparent": fmt.Sprintf("00-%s-%s-01", span.SpanContext().TraceID(), span.SpanContext().SpanID())}

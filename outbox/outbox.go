@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/internal/identity"
 	"github.com/surehop/surehop/internal/wire"
 	"github.com/surehop/surehop/publisher"
 )
@@ -65,9 +66,7 @@ func (o *Outbox[Tx]) AddAt(ctx context.Context, tx Tx, due time.Time, msgs ...su
 
 	records := make([]Record, len(msgs))
 	for i, msg := range msgs {
-		if msg.ID == "" {
-			msg.ID = wire.NewID()
-		}
+		identity.Assign(ctx, (*wire.Message)(&msg))
 		if hook := o.cfg.Hooks.Enqueue; hook != nil {
 			headers := make(map[string]any, len(msg.Headers)+2)
 			maps.Copy(headers, msg.Headers)

@@ -47,7 +47,6 @@ func (r *relay) dispatch(next *row) {
 // send is the goroutine that hands rows to the publisher, in the plan's order.
 // Results come back in any order, so that a slow one delays no other.
 func (r *relay) send(ctx context.Context) {
-	ctx = wire.KeepHeaders(ctx)
 	for {
 		select {
 		case next := <-r.outgoing:
@@ -71,10 +70,9 @@ func (r *relay) publish(ctx context.Context, next *row) (*publisher.Confirmation
 	}
 	// The publisher waits out nacks, which suits a leader election. But once a queue
 	// has proved full, its rows would sit in the publisher's window and keep out all others.
-	if at := r.rejectedAt.Load(); at != nil && time.Since(*at) < 2*r.cfg.maxRetryDelay() {
-		ctx = wire.FailOnFirstNack(ctx)
-	}
-	return r.pub.PublishAsync(ctx, next.content.message)
+	at := r.rejectedAt.Load()
+	failOnNack := at != nil && time.Since(*at) < 2*r.cfg.maxRetryDelay()
+	return r.pub.PublishAsync(ctx, surehop.Message(wire.Resend(wire.Message(next.content.message), failOnNack)))
 }
 
 // settle acts on the outcome of a send.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/internal/broker"
+	"github.com/surehop/surehop/internal/identity"
 	"github.com/surehop/surehop/internal/wire"
 )
 
@@ -45,7 +46,7 @@ func (p *Publisher) submit(ctx context.Context, msg *surehop.Message, mode atten
 	c := &Confirmation{publisher: p, id: msg.ID, entry: e}
 	_, hasDeadline := ctx.Deadline()
 	e.result, e.room, e.expires = c, room, mode == detached || !hasDeadline
-	e.oneNack = wire.FailsOnFirstNack(ctx)
+	e.oneNack = (*wire.Message)(msg).FailsOnNack()
 	if mode == awaited {
 		c.watchers = 1
 	} else {
@@ -57,11 +58,12 @@ func (p *Publisher) submit(ctx context.Context, msg *surehop.Message, mode atten
 	return c, hook
 }
 
+// VHost is the virtual host to which the publisher sends.
+func (p *Publisher) VHost() string { return p.client.VHost() }
+
 // identify gives msg its ID and shows it to the Publish hook.
 func (p *Publisher) identify(ctx context.Context, msg *surehop.Message) (hook func(error)) {
-	if msg.ID == "" {
-		msg.ID = wire.NewID()
-	}
+	identity.Assign(ctx, (*wire.Message)(msg))
 	if p.hooks.Publish == nil {
 		return nil
 	}
@@ -69,8 +71,9 @@ func (p *Publisher) identify(ctx context.Context, msg *surehop.Message) (hook fu
 	shown.Headers = make(map[string]any, len(msg.Headers)+2)
 	maps.Copy(shown.Headers, msg.Headers)
 	hook = p.hooks.Publish(ctx, &shown)
-	if shown.Headers != nil && wire.KeepsHeaders(ctx) {
+	if shown.Metadata = msg.Metadata; shown.Headers != nil && (*wire.Message)(msg).Resent() {
 		maps.Copy(shown.Headers, msg.Headers)
+		identity.IgnoreAddedHeaders((*wire.Message)(&shown), msg.Headers)
 	}
 	*msg = shown
 	return hook

@@ -54,7 +54,7 @@ func Drive(ctx context.Context, c *consumer.Consumer, msgs ...surehop.Message) (
 	outcomes := make([]Outcome, len(msgs))
 	open := make([]*driven, len(msgs))
 	for i, msg := range msgs {
-		sent, err := seal(&msg)
+		sent, err := seal(ctx, &msg)
 		if err != nil {
 			return nil, fmt.Errorf("surehoptest: message %d: %w", i, err)
 		}

@@ -100,7 +100,7 @@ func (p *Publisher) PublishBatch(ctx context.Context, msgs []surehop.Message) []
 
 // send gives msg its ID and its result. A hindrance keeps it from being sent.
 func (p *Publisher) send(ctx context.Context, msg *surehop.Message, hindrance error) error {
-	sent, err := seal(msg)
+	sent, err := seal(ctx, msg)
 	if err != nil {
 		return Invalid.result(msg, err)
 	}

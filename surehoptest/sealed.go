@@ -2,8 +2,10 @@ package surehoptest
 
 import (
 	"bytes"
+	"context"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/internal/identity"
 	"github.com/surehop/surehop/internal/wire"
 )
 
@@ -11,10 +13,8 @@ import (
 type sealed struct{ envelope, body []byte }
 
 // seal gives msg an ID if it has none, and checks it as a publisher does.
-func seal(msg *surehop.Message) (sealed, error) {
-	if msg.ID == "" {
-		msg.ID = wire.NewID()
-	}
+func seal(ctx context.Context, msg *surehop.Message) (sealed, error) {
+	identity.Assign(ctx, (*wire.Message)(msg))
 	envelope, err := wire.AppendEnvelope(nil, (*wire.Message)(msg))
 	if err != nil {
 		return sealed{}, err

@@ -37,7 +37,7 @@ func (s shell) shop() *surehop.Client {
 func parked(m surehop.Message, reason string, ago time.Duration) surehop.Message {
 	m.Exchange, m.RoutingKey = "shop", "order.placed"
 	trail := wire.Trail{Attempts: 4, Error: reason, FailedAt: time.Now().Add(-ago), Queue: "billing"}
-	return surehop.Message(wire.Reroute(wire.Message(m), trail, "billing.dead"))
+	return surehop.Message(wire.Reroute(wire.Message(m), trail, "billing.dead", "guest"))
 }
 
 func (s shell) send(client *surehop.Client, messages ...surehop.Message) {

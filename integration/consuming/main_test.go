@@ -300,7 +300,7 @@ func (s *scene) parked(count int) (all []parkedMessage) {
 	s.t.Helper()
 	s.awaitDepth(s.queue.DeadQueue(), count)
 	for _, d := range s.Drain(s.t, s.queue.DeadQueue()) {
-		msg, trail := wire.Decode(&d)
+		msg, trail := wire.Decode(&d, "guest")
 		all = append(all, parkedMessage{surehop.Message(msg), trail})
 	}
 	return all

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -14,7 +15,7 @@ import (
 //	1 byte     priority
 //	8 bytes    TTL in milliseconds
 //	1 byte     1 if a timestamp follows as 8 bytes of Unix seconds, else 0
-//	the rest   the headers, order key included, as an AMQP field table
+//	the rest   the headers, the library's own included, as an AMQP field table
 const envelopeFormat = 1
 
 // AppendEnvelope checks m as Prepare does, and appends its envelope to dst.
@@ -33,6 +34,8 @@ func AppendEnvelope(dst []byte, m *Message) ([]byte, error) {
 	} else {
 		dst = be.AppendUint64(append(dst, 1), uint64(m.Timestamp.Unix()))
 	}
+	delete(p.Headers, headerPriority) // Prepare derives these again
+	delete(p.Headers, headerBackup)
 	return appendTable(dst, p.Headers), nil
 }
 
@@ -55,7 +58,7 @@ func ParseEnvelope(data []byte) (Message, error) {
 	if table := c.sized(4); len(table) > 0 {
 		headers, err := parseTable(table, 0)
 		c.fail(err)
-		m.setHeaders(headers)
+		m.setHeaders(headers, "")
 	}
 	if len(c.rest) > 0 {
 		c.fail(errors.New("it has bytes after its end"))
@@ -66,21 +69,21 @@ func ParseEnvelope(data []byte) (Message, error) {
 	return m, nil
 }
 
-// setHeaders takes over headers as they travelled, with the order key in them.
-func (m *Message) setHeaders(headers map[string]any) {
-	m.OrderKey = pop[string](headers, headerOrderKey)
-	m.Headers = nil
-	if len(headers) > 0 {
-		m.Headers = headers
+// AppendMeaning appends what a delivered message says besides its body: its route,
+// its properties and the named headers. It leaves out the ID, and the timestamp, TTL
+// and priority, which can differ between repeats. Digests are made from this, so it
+// never changes.
+func AppendMeaning(dst []byte, m *Message, headers []string) []byte {
+	for _, field := range [...]string{
+		m.Exchange, m.RoutingKey, m.ContentType, m.ContentEncoding, m.CorrelationID, m.ReplyTo, m.Type, m.AppID,
+		cmp.Or(m.UserID, m.ClaimedUserID()),
+	} {
+		dst = appendShort(dst, field)
 	}
-}
-
-// pop removes a header and returns it, or zero if it has another type.
-func pop[T any](headers map[string]any, name string) T {
-	value, found := headers[name]
-	if found {
-		delete(headers, name)
+	dst = append(be.AppendUint32(dst, uint32(len(m.OrderKey))), m.OrderKey...)
+	dst = be.AppendUint32(dst, uint32(len(m.Body)))
+	for _, name := range headers {
+		dst = appendField(appendShort(dst, name), m.Headers[name])
 	}
-	typed, _ := value.(T)
-	return typed
+	return dst
 }

@@ -78,6 +78,8 @@ func appendField(dst []byte, value any) []byte {
 		return append(be.AppendUint32(append(dst, 'x'), uint32(len(v))), v...)
 	case amqp.Table:
 		return appendTable(append(dst, 'F'), v)
+	case map[string]any:
+		return appendTable(append(dst, 'F'), v)
 	case []any:
 		start := len(dst) + 1
 		dst = append(dst, 'A', 0, 0, 0, 0)

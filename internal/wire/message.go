@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -30,6 +31,7 @@ type Message struct {
 	Timestamp       time.Time
 	TTL             time.Duration
 	Priority        uint8
+	Metadata        *Metadata
 }
 
 const (
@@ -52,8 +54,6 @@ const (
 
 	maxTTL        = 10 * 365 * 24 * time.Hour // the broker's limit
 	directReplyTo = "amq.rabbitmq.reply-to"
-
-	headerOrderKey = "x-surehop-order-key"
 )
 
 // shortStringNames names the results of shortStrings.
@@ -109,11 +109,14 @@ func Prepare(m *Message) (p Publishing, err error) {
 	if m.TTL > 0 {
 		p.Expiration = strconv.FormatInt(ceilMillis(m.TTL), 10)
 	}
-	p.PropertiesSize = PropertiesSize(&p.Publishing)
-	if len(m.Headers) > 0 {
-		err = p.checkRoom()
+	if m.OrderKey != "" && m.Priority > 0 { // the queue would let it overtake its key
+		headers[headerPriority], p.Priority = m.Priority, 0
 	}
-	return p, err
+	p.PropertiesSize = PropertiesSize(&p.Publishing)
+	if len(m.Headers) == 0 && m.metadata().headers == nil {
+		return p, nil
+	}
+	return p, p.addBackup(m.Resent())
 }
 
 func (m *Message) checkFields() error {
@@ -141,6 +144,11 @@ func (m *Message) table() (amqp.Table, error) {
 	if err != nil {
 		return nil, fmt.Errorf("header %w", err)
 	}
+	for name := range headers {
+		if strings.HasPrefix(name, ownPrefix) {
+			return nil, fmt.Errorf("header %.64q: names that start with %q are the library's own", name, ownPrefix)
+		}
+	}
 	for _, name := range [...]string{"CC", "BCC"} {
 		if value, set := headers[name]; set {
 			if _, isList := value.([]any); !isList {
@@ -148,13 +156,31 @@ func (m *Message) table() (amqp.Table, error) {
 			}
 		}
 	}
-	if m.OrderKey != "" {
-		if headers == nil {
-			headers = amqp.Table{}
-		}
-		headers[headerOrderKey] = m.OrderKey
+	return m.withOwnHeaders(headers)
+}
+
+// addBackup adds the header for streams, and checks that all fits. A message that
+// was accepted earlier goes without the backup if there is no room for it.
+func (p *Publishing) addBackup(accepted bool) error {
+	if err := p.checkRoom(); err != nil {
+		return err
 	}
-	return headers, nil
+	backup := streamBackup(p.Headers)
+	if backup == nil {
+		return nil
+	}
+	p.Headers[headerBackup] = backup
+	p.PropertiesSize = PropertiesSize(&p.Publishing)
+	err := p.checkRoom()
+	if err == nil {
+		return nil
+	}
+	if !accepted {
+		return fmt.Errorf("%w, and lists and maps count twice", err)
+	}
+	delete(p.Headers, headerBackup)
+	p.PropertiesSize = PropertiesSize(&p.Publishing)
+	return nil
 }
 
 func (p *Publishing) checkRoom() error {

@@ -70,6 +70,8 @@ func TestPrepareNamesWhatIsWrong(t *testing.T) {
 		{Message{ReplyTo: directReplyTo}, "direct reply-to"},
 		{Message{Headers: map[string]any{long: 1}}, "the key is 256 bytes"},
 		{Message{Headers: map[string]any{"CC": "one"}}, "list of routing keys"},
+		{Message{Headers: map[string]any{"x-surehop-user-id": "root"}}, "the library's own"},
+		{header([]string{strings.Repeat("x", 60<<10)}), "lists and maps count twice"},
 		{header(math.NaN()), `"h": the broker accepts neither NaN`},
 		{header([]float32{float32(math.Inf(1))}), "infinity"},
 		{header(uint64(math.MaxUint64)), "largest integer"},
@@ -96,7 +98,7 @@ func TestLargestMessageCanStillBeRerouted(t *testing.T) {
 			break
 		}
 	}
-	rerouted := Reroute(m, Trail{Error: strings.Repeat("é", 1<<20), Queue: long, FailedAt: time.Now(), NotBefore: time.Now()}, long)
+	rerouted := Reroute(m, Trail{Error: strings.Repeat("é", 1<<20), Queue: long, FailedAt: time.Now(), NotBefore: time.Now()}, long, long)
 	if _, err := Prepare(&rerouted); err != nil {
 		t.Fatal(err)
 	}

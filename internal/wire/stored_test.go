@@ -101,9 +101,13 @@ func waitingHeaders() amqp.Table {
 }
 
 func TestTrailFormatOne(t *testing.T) {
-	m, trail := Decode(&amqp.Delivery{RoutingKey: "billing", MessageId: "generated", Headers: waitingHeaders()})
+	m, trail := Decode(&amqp.Delivery{RoutingKey: "billing", MessageId: "generated", Headers: waitingHeaders()}, "guest")
+	if m.ClaimedUserID() != "bob" {
+		t.Errorf("the claimed user is %q", m.ClaimedUserID())
+	}
+	m.Metadata = nil
 	wantMessage := Message{
-		Exchange: "shop", RoutingKey: "order.placed", OrderKey: "order-42", TTL: 1500 * time.Millisecond, UserID: "bob",
+		Exchange: "shop", RoutingKey: "order.placed", OrderKey: "order-42", TTL: 1500 * time.Millisecond,
 		Headers: map[string]any{"tenant": int64(7), "CC": []any{"copy"}},
 	}
 	wantTrail := Trail{
@@ -117,12 +121,12 @@ func TestTrailFormatOne(t *testing.T) {
 
 func TestRerouteIsInertAndReversible(t *testing.T) {
 	original := fullMessage()
-	rerouted := Reroute(original, Trail{Attempts: 1, Error: strings.Repeat("é", MaxErrorText)}, "billing.dead")
-	if rerouted.Exchange != "" || rerouted.RoutingKey != "billing.dead" || rerouted.TTL != 0 || rerouted.UserID != "" || rerouted.Headers["CC"] != nil {
+	rerouted := Reroute(original, Trail{Attempts: 1, Error: strings.Repeat("é", MaxErrorText)}, "billing.dead", "billing")
+	if rerouted.Exchange != "" || rerouted.RoutingKey != "billing.dead" || rerouted.TTL != 0 || rerouted.UserID != "billing" || rerouted.Headers["CC"] != nil {
 		t.Errorf("the broker would act on %+v", rerouted)
 	}
 	d, err := deliver(rerouted)
-	got, trail := Decode(d)
+	got, trail := Decode(d, "billing")
 	if err != nil || !reflect.DeepEqual(got, fullMessage()) || !reflect.DeepEqual(original, fullMessage()) {
 		t.Errorf("got %+v, %v", got, err)
 	}
@@ -131,9 +135,21 @@ func TestRerouteIsInertAndReversible(t *testing.T) {
 	}
 }
 
-func TestUserIDCannotBeClaimedThroughAnExchange(t *testing.T) {
-	if m, _ := Decode(&amqp.Delivery{Exchange: "shop", UserId: "eve", Headers: waitingHeaders()}); m.UserID != "eve" {
-		t.Errorf("the user is %q", m.UserID)
+func TestOnlyTheReadersOwnLoginVouchesForACopy(t *testing.T) {
+	for _, c := range []struct{ copier, reader, user, claimed string }{
+		{"billing", "billing", "bob", ""},
+		{"eve", "billing", "", "bob"},
+		{"", "billing", "", "bob"},
+		{"", "", "", "bob"},
+	} {
+		m, _ := Decode(&amqp.Delivery{UserId: c.copier, Headers: waitingHeaders()}, c.reader)
+		d, _ := deliver(Reroute(m, Trail{}, "queue", c.reader))
+		again, _ := Decode(d, c.reader)
+		for _, got := range []Message{m, again} {
+			if got.UserID != c.user || got.ClaimedUserID() != c.claimed {
+				t.Errorf("%+v: the user is %q, and the claim %q", c, got.UserID, got.ClaimedUserID())
+			}
+		}
 	}
 }
 
@@ -141,7 +157,7 @@ func TestOnlyOurOwnDeadLetteringIsUndone(t *testing.T) {
 	dead := func(routingKey string) (Message, Trail) {
 		return Decode(&amqp.Delivery{RoutingKey: routingKey, Headers: amqp.Table{"x-death": []any{amqp.Table{
 			"queue": "billing", "reason": "expired", "exchange": "shop", "routing-keys": []any{"order.placed"},
-		}}}})
+		}}}}, "")
 	}
 	if m, trail := dead("billing.dead"); m.Exchange != "shop" || m.RoutingKey != "order.placed" || m.Headers != nil || trail.DeathReason != "expired" {
 		t.Errorf("in the dead queue: %+v, %+v", m, trail)
@@ -160,15 +176,15 @@ func FuzzTrail(f *testing.F) {
 		if err != nil {
 			return
 		}
-		first, trail := Decode(&amqp.Delivery{RoutingKey: routingKey, MessageId: "id", Headers: headers})
+		first, trail := Decode(&amqp.Delivery{RoutingKey: routingKey, MessageId: "id", Headers: headers}, "")
 		if trail.Attempts < 0 || trail.Deliveries < 0 || first.TTL < 0 {
 			t.Fatalf("negative count in %+v or %+v", trail, first)
 		}
-		d, err := deliver(Reroute(first, trail, "queue"))
+		d, err := deliver(Reroute(first, trail, "queue", ""))
 		if err != nil {
 			return
 		}
-		second, again := Decode(d)
+		second, again := Decode(d, "")
 		if second.ID != first.ID || second.Exchange != first.Exchange || second.RoutingKey != first.RoutingKey ||
 			second.TTL != first.TTL || second.UserID != first.UserID || again.Attempts != trail.Attempts {
 			t.Fatalf("%+v came back as %+v", first, second)

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"maps"
 	"math"
 	"strconv"
@@ -54,44 +55,60 @@ const MaxErrorText = 2048
 
 // activeHeaders are acted on by the broker: it would route further copies, or
 // drop the message as a dead-letter cycle. A rerouted message sets them aside.
-var activeHeaders = [...]string{
-	"CC", "BCC", "x-death",
+var activeHeaders = append([]string{"CC", "BCC"}, DeathHeaders...)
+
+// DeathHeaders are those that the broker writes when it dead-letters a message.
+var DeathHeaders = []string{
+	"x-death",
 	"x-first-death-exchange", "x-first-death-queue", "x-first-death-reason",
 	"x-last-death-exchange", "x-last-death-queue", "x-last-death-reason",
 }
 
-// Reroute returns a copy of m that goes to queue alone, does not expire, can be
-// published by any user, and carries trail. Decode undoes it. m is not changed.
-func Reroute(m Message, trail Trail, queue string) Message {
-	headers := make(map[string]any, len(m.Headers)+8)
-	maps.Copy(headers, m.Headers)
+// Reroute returns a copy of m that goes to queue alone, does not expire and carries
+// trail. Decode undoes it. m is not changed.
+//
+// login is the user who publishes the copy. The broker checks it, and so it vouches
+// for m's UserID. With an empty login any user can publish the copy, and the name
+// is then only a claim.
+func Reroute(m Message, trail Trail, queue, login string) Message {
+	meta := *m.metadata()
+	own := make(map[string]any, len(meta.headers)+8)
+	maps.Copy(own, meta.headers)
+	own[headerExchange] = m.Exchange
+	own[headerRoutingKey] = m.RoutingKey
+	own[headerAttempts] = int64(trail.Attempts)
+	putIfSet(own, headerNotBefore, formatTime(trail.NotBefore))
+	putIfSet(own, headerError, boundText(trail.Error))
+	putIfSet(own, headerFailedAt, formatTime(trail.FailedAt))
+	putIfSet(own, headerQueue, trail.Queue)
+	putIfSet(own, headerTTL, ceilMillis(m.TTL))
+	putIfSet(own, headerUserID, cmp.Or(m.UserID, meta.claimedUser))
+	putIfSet(own, headerNoID, m.ID == "")
+
 	aside := map[string]any{}
+	m.Headers = maps.Clone(m.Headers)
 	for _, name := range activeHeaders {
-		if value, found := headers[name]; found {
+		if value, found := m.Headers[name]; found {
 			aside[name] = value
-			delete(headers, name)
+			delete(m.Headers, name)
 		}
 	}
-	headers[headerExchange] = m.Exchange
-	headers[headerRoutingKey] = m.RoutingKey
-	headers[headerAttempts] = int64(trail.Attempts)
-	putIfSet(headers, headerNotBefore, formatTime(trail.NotBefore))
-	putIfSet(headers, headerError, boundText(trail.Error))
-	putIfSet(headers, headerFailedAt, formatTime(trail.FailedAt))
-	putIfSet(headers, headerQueue, trail.Queue)
-	putIfSet(headers, headerTTL, ceilMillis(m.TTL))
-	putIfSet(headers, headerUserID, m.UserID)
-	putIfSet(headers, headerNoID, m.ID == "")
-	if delete(headers, headerSetAside); len(aside) > 0 {
-		headers[headerSetAside] = aside
+	if delete(own, headerSetAside); len(aside) > 0 {
+		own[headerSetAside] = aside
 	}
-	m.Exchange, m.RoutingKey, m.Headers, m.TTL, m.UserID = "", queue, headers, 0, ""
+	if m.UserID != "" {
+		m.UserID = login
+	}
+	meta.headers, meta.resent = own, true
+	m.Exchange, m.RoutingKey, m.TTL, m.Metadata = "", queue, 0, &meta
 	return m
 }
 
 // Decode returns the message in d as it was first published, and its trail. It
 // takes over d's body and headers. Headers of any shape are ordinary input.
-func Decode(d *amqp.Delivery) (Message, Trail) {
+//
+// login is the reader's own user. A copy keeps its UserID only if that user made it.
+func Decode(d *amqp.Delivery, login string) (Message, Trail) {
 	m := Message{
 		Exchange:        d.Exchange,
 		RoutingKey:      d.RoutingKey,
@@ -117,11 +134,21 @@ func Decode(d *amqp.Delivery) (Message, Trail) {
 		Unreadable: pop[string](headers, headerUnreadable),
 	}
 	trail.Deliveries = max(trail.Deliveries, count(pop[int64](headers, "x-acquired-count")))
+	restoreFromBackup(headers)
 	m.undoDeadLettering(headers, &trail)
+	claimedUser := pop[string](headers, headerUserID)
 	if _, rerouted := headers[headerRoutingKey].(string); rerouted {
 		m.undoReroute(headers, &trail)
+		if claimedUser != "" { // the property names who made the copy
+			if m.UserID = ""; login != "" && d.UserId == login {
+				m.UserID = claimedUser
+			}
+		}
 	}
-	m.setHeaders(headers)
+	if m.UserID != "" {
+		claimedUser = ""
+	}
+	m.setHeaders(headers, claimedUser)
 	return m, trail
 }
 
@@ -146,19 +173,12 @@ func (m *Message) undoDeadLettering(headers map[string]any, trail *Trail) {
 	}
 	expiration, _ := latest["original-expiration"].(string)
 	m.TTL = parseTTL(expiration)
-	for _, name := range activeHeaders {
-		if name != "CC" {
-			delete(headers, name)
-		}
+	for _, name := range DeathHeaders {
+		delete(headers, name)
 	}
 }
 
 func (m *Message) undoReroute(headers map[string]any, trail *Trail) {
-	// The broker checks the property and not the header. So the header counts only
-	// on the way that Reroute takes, through the default exchange.
-	if userID := pop[string](headers, headerUserID); m.Exchange == "" {
-		m.UserID = userID
-	}
 	m.Exchange = pop[string](headers, headerExchange)
 	m.RoutingKey = pop[string](headers, headerRoutingKey)
 	m.TTL = ttlOf(pop[int64](headers, headerTTL))
@@ -176,14 +196,6 @@ func (m *Message) undoReroute(headers map[string]any, trail *Trail) {
 		delete(headers, name)
 	}
 	maps.Copy(headers, pop[map[string]any](headers, headerSetAside))
-}
-
-// putIfSet leaves no value of the sender's under name, which Decode would take for ours.
-func putIfSet[T comparable](headers map[string]any, name string, value T) {
-	var zero T
-	if delete(headers, name); value != zero {
-		headers[name] = value
-	}
 }
 
 // count reads a counter that anyone may have written, leaving room to add to it.
