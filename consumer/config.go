@@ -38,8 +38,9 @@ type Config struct {
 	BatchWait time.Duration
 
 	// Store remembers handled messages for New and NewBatch. With one set, a
-	// message without an ID is parked. Default: an idempotency.Memory of the
-	// consumer's own, with which such a message is handled and counted.
+	// message without an ID is parked. Default: an idempotency.Memory that
+	// the client's consumers of this queue share. With it such a message is handled
+	// and counted.
 	Store idempotency.Store
 	// Lease is how long Store keeps a message for a consumer that has died. A live
 	// one renews it. Default: 15 s.
@@ -49,8 +50,8 @@ type Config struct {
 	Scope string
 	// DedupKey replaces Message.ID as what makes a duplicate.
 	DedupKey func(*surehop.Delivery) string
-	// ReusedIDIsDuplicate acks a message whose ID was handled with a different
-	// body. By default that is taken for a producer's bug, and the message is parked.
+	// ReusedIDIsDuplicate acks a message whose ID was handled with different
+	// content. By default that is taken for a producer's bug, and the message is parked.
 	ReusedIDIsDuplicate bool
 
 	// OrderKey replaces Message.OrderKey. Messages with equal keys run one at a time
@@ -153,8 +154,5 @@ func (c Config) withDefaults() Config {
 	c.Concurrency = cmp.Or(c.Concurrency, 1)
 	c.DrainTimeout = cmp.Or(c.DrainTimeout, 30*time.Second)
 	c.Lease = cmp.Or(c.Lease, 15*time.Second)
-	if c.Store == nil {
-		c.Store, _ = idempotency.NewMemory(idempotency.MemoryConfig{}) // the zero config is valid
-	}
 	return c
 }

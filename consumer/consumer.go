@@ -8,6 +8,7 @@ package consumer
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"sync"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/idempotency"
+	"github.com/surehop/surehop/internal/broker"
 	"github.com/surehop/surehop/internal/handling"
 	"github.com/surehop/surehop/topology"
 )
@@ -26,7 +28,8 @@ import (
 type Handler func(ctx context.Context, d *surehop.Delivery) error
 
 // BatchHandler handles deliveries together. It returns [Failures] to fail some
-// of them; any other error fails them all.
+// of them; any other error fails them all. After a panic, [Permanent] or [Discard]
+// it runs again on halves of the batch, until the message at fault is alone.
 type BatchHandler func(ctx context.Context, batch []*surehop.Delivery) error
 
 // Consumer is a queue, a handler and the memory of what was handled. Its methods
@@ -40,8 +43,10 @@ type Consumer struct {
 	judge  *handling.Judge
 	// onStream is what is wrong with config if an Existing queue turns out to be a stream.
 	onStream error
-	counts   counts
-	running  atomic.Bool
+	// reader keeps this consumer's marks of a stream apart from other readers', unless Config.Scope names them.
+	reader  string
+	counts  counts
+	running atomic.Bool
 
 	mu         sync.Mutex // guards the fields below
 	subscribed chan struct{}
@@ -85,7 +90,11 @@ func NewTxBatch[Tx any](client *surehop.Client, queue topology.Queue, store idem
 
 func newLeasing(client *surehop.Client, queue topology.Queue, s shape, config Config, call handling.Call) (*Consumer, error) {
 	return newConsumer(client, queue, s, config, func(rules handling.Rules, config Config) *handling.Judge {
-		return handling.WithLeases(rules, config.Store, config.Lease, call)
+		store := config.Store
+		if store == nil {
+			store = defaultStore(client, rules.Scope, queue.Temporary)
+		}
+		return handling.WithLeases(rules, store, config.Lease, call)
 	})
 }
 
@@ -111,12 +120,19 @@ func newConsumer(client *surehop.Client, queue topology.Queue, s shape, config C
 	}
 	rules := config.rules(queue, s)
 	rules.Hooks = client.Hooks()
+	if inner := broker.Of(client); inner != nil {
+		rules.VHost = inner.VHost()
+	}
 	onStream := config.validateForStream(s)
 	config = config.withDefaults()
 	judge := newJudge(rules, config)
+	var reader string
+	if config.Scope == "" {
+		reader = rand.Text()
+	}
 	return &Consumer{
 		handle: handling.HandleOf(judge), client: client, queue: queue, config: config, judge: judge,
-		onStream: onStream, subscribed: make(chan struct{}),
+		onStream: onStream, reader: reader, subscribed: make(chan struct{}),
 	}, nil
 }
 

@@ -55,6 +55,10 @@ func (r *run) publishCopy(ctx context.Context, j *job, plan copyPlan) error {
 	}
 	msg := surehop.Message(wire.Reroute(wire.Message(j.Delivery.Message), plan.trail, plan.queue, j.session.conn.User))
 	err := r.publisher.Publish(ctx, msg)
+	if _, refused := broker.Reply(err); refused && msg.UserID != "" { // with a token, the broker knows the user by another name
+		msg.UserID = ""
+		err = r.publisher.Publish(ctx, msg)
+	}
 	worthAnotherTry := func() bool {
 		_, refused := broker.Reply(err)
 		refused = refused && errors.Is(err, publisher.ErrRejected)

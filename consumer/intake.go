@@ -9,6 +9,7 @@ import (
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/internal/broker"
+	"github.com/surehop/surehop/internal/declare"
 	"github.com/surehop/surehop/internal/handling"
 	"github.com/surehop/surehop/internal/wire"
 )
@@ -71,6 +72,9 @@ func (s *session) newJob(d *amqp.Delivery) *job {
 	msg, trail := wire.Decode(d, s.conn.User)
 	j.arrived = surehop.Delivery{Message: surehop.Message(msg), Attempt: trail.Attempts + 1, Queue: s.declared.Name, Redelivered: d.Redelivered, ClaimedUserID: msg.ClaimedUserID()}
 	j.Delivery = &j.arrived
+	if s.declared.Type == declare.Stream {
+		j.Reader = s.reader
+	}
 
 	var keyErr error
 	j.key, keyErr = s.judge.OrderKeyOf(j.Delivery, s.log)

@@ -7,7 +7,9 @@ import (
 )
 
 // Permanent parks the message in the dead queue at once, with err as the reason.
-// Like the other outcomes, it works however it is wrapped, and err may be nil.
+// Like the other outcomes, it works when wrapped, and err may be nil. If an error
+// holds several outcomes, the one that keeps the message wins: RetryAfter, then
+// Requeue, then Permanent, then a plain error, and Discard last.
 func Permanent(err error) error {
 	return &handling.Directive{Action: handling.Park, Cause: err}
 }

@@ -48,6 +48,7 @@ func TestDedupRules(t *testing.T) {
 		{"dedup off", consumer.Config{DisableDedup: true}, []amqp.Publishing{first, first}, consumer.Stats{Handled: 2}, ""},
 	} {
 		t.Log(c.name)
+		c.config.Scope = c.name // or the cases would share the default store
 		r := s.consume(c.config, failing())
 		s.sendRaw(c.sent...)
 		rig.Eventually(t, "all to be settled", func() bool {

@@ -18,8 +18,11 @@ type Item struct {
 	// is Handled. Process may replace the pointer.
 	Delivery *surehop.Delivery
 	Verdict  Verdict
+	// Reader is added to the scope of the item's mark.
+	Reader string
 
 	identified bool
+	key        string           // the ID, or the result of Rules.DedupKey
 	mark       idempotency.Mark // its ID is empty if the item is not deduplicated
 	owner      idempotency.Owner
 	waits      *backoff.ExponentialBackOff

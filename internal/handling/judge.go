@@ -19,9 +19,9 @@ import (
 
 // Rules is the part of a consumer's checked config that decides verdicts.
 type Rules struct {
-	Queue, Scope string
-	Delays       []time.Duration
-	Timeout      time.Duration
+	VHost, Queue, Scope string
+	Delays              []time.Duration
+	Timeout             time.Duration
 	// GroupSize is the most items in a group.
 	GroupSize int
 	// Batch says that the handler takes a whole group in one call.

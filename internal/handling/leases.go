@@ -80,14 +80,14 @@ func (l *leases) claim(ctx context.Context, w *Worker, items []*Item) []*Item {
 	return owned
 }
 
-// run calls the handler. A batch that panics had no chance to name the culprit,
-// so it is halved until that one is alone.
+// run calls the handler. A batch with an unattributed error is halved until the
+// message at fault is alone.
 func (l *leases) run(ctx context.Context, w *Worker, items []*Item) {
 	if ctx.Err() != nil {
 		return
 	}
 	err := w.invoke(ctx, items, l.call)
-	if _, isPanic := errors.AsType[*panicError](err); isPanic && len(items) > 1 && !w.AtMostOnce {
+	if len(items) > 1 && !w.AtMostOnce && unattributed(err) {
 		l.run(ctx, w, items[:len(items)/2])
 		l.run(ctx, w, items[len(items)/2:])
 		return

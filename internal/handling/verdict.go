@@ -1,6 +1,7 @@
 package handling
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -91,10 +92,52 @@ func (p *panicError) Error() string { return "panic: " + p.value }
 
 var errGoexit = errors.New("the handler called runtime.Goexit")
 
+// safety orders the actions that a handler can choose by how well they keep a message.
+var safety = map[Action]int{Discard: 1, Park: 2, Requeue: 3, Retry: 4}
+
+// directiveIn returns the directive that decides for err, or nil if err is a plain
+// failure. Where there are several, a message is discarded only if all say so.
+func directiveIn(err error) *Directive {
+	switch e := err.(type) { //nolint:errorlint // walks the tree itself
+	case *Directive:
+		if inner := directiveIn(e.Cause); inner != nil && e.Action == Discard {
+			return inner
+		}
+		return e
+	case interface{ Unwrap() error }:
+		return directiveIn(e.Unwrap())
+	case interface{ Unwrap() []error }:
+		var safest *Directive
+		plain := false
+		for _, part := range e.Unwrap() {
+			switch d := directiveIn(part); {
+			case d == nil:
+				plain = plain || part != nil
+			case safest == nil || cmp.Or(safety[d.Action]-safety[safest.Action], cmp.Compare(d.Delay, safest.Delay)) > 0:
+				safest = d
+			}
+		}
+		if plain && safest != nil && safest.Action == Discard {
+			return nil
+		}
+		return safest
+	}
+	return nil
+}
+
+// unattributed reports whether a batch's err must be traced to its message: the
+// handler may have stopped there, and never have reached the others.
+func unattributed(err error) bool {
+	_, isPanic := errors.AsType[*panicError](err)
+	directive := directiveIn(err)
+	return isPanic || directive != nil && (directive.Action == Discard || directive.Action == Park)
+}
+
 // Failed returns the verdict on an attempt that ended in err.
 func (r *Rules) Failed(attempt int, err error) Verdict {
 	verdict := Verdict{Action: Retry, Err: err}
-	directive, directed := errors.AsType[*Directive](err)
+	directive := directiveIn(err)
+	directed := directive != nil
 	if directed {
 		verdict.Action, verdict.Delay = directive.Action, directive.Delay
 	}

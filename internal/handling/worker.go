@@ -12,12 +12,14 @@ import (
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/idempotency"
+	"github.com/surehop/surehop/internal/identity"
+	"github.com/surehop/surehop/internal/wire"
 )
 
 var (
 	errNoID     = errors.New("the message has no ID to deduplicate by; give it one, or set a key function in consumer.Config.DedupKey")
 	errNoKey    = errors.New("the key function, consumer.Config.DedupKey, returned an empty key")
-	errReusedID = errors.New("a message with the same ID and a different body was handled before")
+	errReusedID = errors.New("a message with the same ID and a different body, route, property or header was handled before")
 	errStranger = errors.New("the handler's Failures names a delivery that is not in the batch")
 	errTimeout  = errors.New("the handler ran past consumer.Config.Timeout")
 )
@@ -31,6 +33,8 @@ type Worker struct {
 	life context.Context
 	log  *zap.Logger
 
+	consumer  identity.Consumer
+	digester  identity.Digester
 	lastOwner idempotency.Owner
 	originals originals
 	open      []*Item
@@ -40,6 +44,13 @@ type Worker struct {
 // NewWorker returns a worker that stops trying to record results when life ends.
 func (j *Judge) NewWorker(life context.Context, log *zap.Logger) *Worker {
 	w := &Worker{Judge: j, life: life, log: log}
+	if w.consumer.Scope = j.Scope; j.DedupKey != nil {
+		w.consumer.Key = func(m *wire.Message) string {
+			// The function may not expect a message for another queue. Its panic means no match.
+			key, _ := keyOf("DedupKey", j.DedupKey, &surehop.Delivery{Message: surehop.Message(*m), Attempt: 1, Queue: j.Queue}, zap.NewNop())
+			return key
+		}
+	}
 	_, _ = rand.Read(w.lastOwner[:]) // never fails
 	return w
 }
@@ -93,7 +104,9 @@ func (w *Worker) identify(it *Item) (err error) {
 	}
 	switch {
 	case id != "":
-		it.mark = idempotency.Mark{Scope: w.Scope, ID: id, Digest: idempotency.DigestOf(d.Body)}
+		msg := (*wire.Message)(&d.Message)
+		it.key = id
+		it.mark = idempotency.Mark{VHost: w.VHost, Scope: w.Scope + it.Reader, ID: identity.Key(id, msg), Digest: idempotency.Digest(w.digester.Digest(msg))}
 		binary.LittleEndian.PutUint64(w.lastOwner[:], binary.LittleEndian.Uint64(w.lastOwner[:])+1)
 		it.owner = w.lastOwner
 	case w.RequireID:
@@ -124,7 +137,7 @@ func panicked(value any, log *zap.Logger) error {
 
 // repeated returns the verdict on an item whose key was handled before.
 func (w *Worker) repeated(it *Item, earlier idempotency.Digest) Verdict {
-	if earlier != it.mark.Digest && !w.ReusedIDIsDuplicate {
+	if !identity.Matches(uint64(earlier), uint64(it.mark.Digest), len(it.original.Body)) && !w.ReusedIDIsDuplicate {
 		return w.Refused(errReusedID)
 	}
 	return Verdict{Action: Duplicate}
@@ -194,7 +207,12 @@ func (w *Worker) invoke(ctx context.Context, items []*Item, call Call) (err erro
 			}
 		}
 	}
-	if err = call(handlerCtx, deliveries); err != nil {
+	handlerCall := w.consumer.Begin(handlerCtx, len(items))
+	defer handlerCall.End()
+	for _, it := range items {
+		handlerCall.Add((*wire.Message)(&it.Delivery.Message), it.key)
+	}
+	if err = call(handlerCall, deliveries); err != nil {
 		probe(err)
 	}
 	returned = true

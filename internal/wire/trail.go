@@ -9,6 +9,8 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/surehop/surehop/internal/sidequeue"
 )
 
 // Trail is what has happened to a message since it was first published.
@@ -161,7 +163,7 @@ func (m *Message) undoDeadLettering(headers map[string]any, trail *Trail) {
 	}
 	latest, _ := deaths[0].(map[string]any)
 	queue, _ := latest["queue"].(string)
-	if m.RoutingKey != queue+".dead" {
+	if m.RoutingKey != sidequeue.Dead(queue) {
 		return
 	}
 	trail.Queue = queue
