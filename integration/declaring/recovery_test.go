@@ -12,6 +12,7 @@ import (
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/internal/broker"
+	"github.com/surehop/surehop/internal/declare"
 	"github.com/surehop/surehop/publisher"
 	"github.com/surehop/surehop/surehoptest"
 	"github.com/surehop/surehop/topology"
@@ -89,6 +90,7 @@ func TestTemporaryQueuesComeBackWithTheirBindings(t *testing.T) {
 		v, proxy, client := throughProxy(t, shop(topology.Queue{Name: "cache", Temporary: true, AutoDelete: autoDelete}))
 		ch, err := conn(t, broker.Of(client).Consume).Channel(rig.Context(t))
 		rig.Must(t, err)
+		defer declare.Use(broker.Of(client), declare.Queue{Name: "cache"})() // as a consumer does
 		_, err = ch.Consume("cache", "", true, false, false, false, nil)
 		rig.Must(t, err)
 		// RabbitMQ 4.3 refuses a queue that is neither.

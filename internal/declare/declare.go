@@ -10,6 +10,7 @@ import (
 // restore it after each reconnect.
 func Create(ctx context.Context, client *broker.Client, layout Layout) error {
 	return withSession(ctx, client, func(s *session) {
+		recordOf(client).makeRoom(ctx, s, layout)
 		absent := s.compare(ctx, layout.Resources)
 		if s.failed() {
 			return

@@ -34,18 +34,19 @@ func Ensure(ctx context.Context, client *broker.Client, q Queue) (Declared, erro
 		return Declared{}, err
 	}
 	record := recordOf(client)
+	own := record.ownExchanges(layout)
 	var declared Declared
 	err = withSession(ctx, client, func(s *session) {
 		e := ensurer{session: s, queue: q, log: client.Log.With(zap.String("queue", q.Name))}
 		absent := slices.DeleteFunc(record.unknown(layout), func(r Resource) bool { return !r.quorumQueue() || s.exists(ctx, r) })
-		if declared = e.run(ctx, record.complete(layout)); !s.failed() {
+		if declared = e.run(ctx, layout.with(own)); !s.failed() {
 			s.persist(ctx, absent)
 		}
 	})
 	if err != nil {
 		return Declared{}, err
 	}
-	record.learn(layout.filter(func(r Resource) bool { return !r.temporaryQueue() }))
+	record.learn(layout, own)
 	return declared, nil
 }
 

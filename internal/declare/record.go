@@ -2,7 +2,6 @@ package declare
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"sync"
 
@@ -14,9 +13,13 @@ import (
 // record is what a client has declared. It implements broker.Topology.
 type record struct {
 	mu sync.RWMutex // guards the fields below
-	// declared came through Declare, and is restored. known also has what came
+	// declared came through Create, and is restored. known also has what came
 	// through Ensure, which consumers restore for as long as they run.
 	declared, known graph
+	lifetimes       map[Entity]*lifetime // of the self-deleting entities in declared
+	used            map[Entity]*usage
+	// finished has the auto-delete exchanges that were forgotten last, each with the bindings to it.
+	finished []Layout
 }
 
 func recordOf(client *broker.Client) *record {
@@ -29,12 +32,23 @@ func (r *record) add(layout Layout) {
 	defer r.mu.Unlock()
 	r.declared.add(layout)
 	r.known.add(layout)
+	r.track(layout)
 }
 
-func (r *record) learn(layout Layout) {
+// learn notes that Ensure has declared layout, and own for it.
+func (r *record) learn(layout, own Layout) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.known.add(layout)
+	r.declared.add(own)
+	r.known.add(own)
+	r.known.add(layout.filter(func(resource Resource) bool { return !resource.temporaryQueue() }))
+	r.track(own)
+	r.track(layout)
+	for _, resource := range layout.Resources {
+		if use := r.used[resource.Entity]; use != nil {
+			use.ensured = true
+		}
+	}
 }
 
 // unknown returns the resources of layout that the client has never declared.
@@ -47,29 +61,77 @@ func (r *record) unknown(layout Layout) []Resource {
 	})
 }
 
-// complete puts the client's own declarations in place of the exchanges that
-// layout only refers to, so that one that has vanished comes back.
-func (r *record) complete(layout Layout) Layout {
+// ownExchanges returns the client's own declarations of the exchanges that layout
+// refers to, so that one that has vanished comes back. An auto-delete exchange
+// comes with the bindings to it, and with their exchanges.
+func (r *record) ownExchanges(layout Layout) (own Layout) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	whole := Layout{slices.Clone(layout.Resources), slices.Clone(layout.Routes)}
-	for i, resource := range whole.Resources {
-		if own, ok := r.declared.find(resource.Entity); ok && resource.Kind == ExchangeEntity {
-			whole.Resources[i] = own
+	visited := map[Entity]bool{}
+	var visit func(Entity)
+	visit = func(exchange Entity) {
+		if exchange.Kind != ExchangeEntity || visited[exchange] {
+			return
+		}
+		visited[exchange] = true
+		part := r.declarationOf(exchange)
+		own.Resources = append(own.Resources, part.Resources...)
+		own.Routes = append(own.Routes, part.Routes...)
+		for _, route := range part.Routes {
+			visit(Entity{ExchangeEntity, route.From})
 		}
 	}
-	return whole
+	for _, resource := range layout.Resources {
+		visit(resource.Entity)
+	}
+	return own
 }
 
-// Restore declares everything again. The publishing connection declares only
-// what a publish depends on and may outlive the consuming connection.
-func (r *record) Restore(ctx context.Context, conn *broker.Conn) error {
-	r.mu.RLock()
+// declarationOf is empty for an exchange that this client did not declare. r.mu is held.
+func (r *record) declarationOf(exchange Entity) Layout {
+	if resource, found := r.declared.find(exchange); found && !resource.Existing {
+		if resource.AutoDelete {
+			return r.declared.part(exchange)
+		}
+		return Layout{Resources: []Resource{resource}}
+	}
+	for _, part := range slices.Backward(r.finished) {
+		if part.Resources[0].Entity == exchange {
+			return part
+		}
+	}
+	return Layout{}
+}
+
+// toRestore returns what a connection declares again. The publishing connection
+// declares only what a publish depends on and may outlive the consuming connection.
+// What was just found on the broker only gets its bindings: if it has been deleted
+// since, it must stay so.
+func (r *record) toRestore(role broker.Role, found map[Entity]bool) Layout {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	layout := r.declared.filter(func(resource Resource) bool {
-		return conn.Role == broker.Consuming || resource.Purpose == "" && !resource.temporaryQueue()
+		return role == broker.Consuming || resource.Purpose == "" && !resource.temporaryQueue()
 	})
-	r.mu.RUnlock()
-	layout.Resources = slices.DeleteFunc(layout.Resources, func(resource Resource) bool { return resource.Existing })
+	layout.Resources = slices.DeleteFunc(layout.Resources, func(resource Resource) bool {
+		return resource.Existing || found[resource.Entity] && r.used[resource.Entity] == nil
+	})
+	for _, resource := range layout.Resources {
+		if use := r.used[resource.Entity]; use != nil {
+			use.restored = true
+		}
+	}
+	return layout
+}
+
+// Restore declares again all that is not finished.
+func (r *record) Restore(ctx context.Context, conn *broker.Conn) error {
+	check := &session{conn: conn}
+	found := r.forgetFinished(ctx, check)
+	if err := check.finish(); err != nil {
+		return err
+	}
+	layout := r.toRestore(conn.Role, found)
 	if conn.Do(ctx, layout.pipeline) == nil {
 		return nil
 	}
@@ -122,45 +184,14 @@ func (l Layout) filter(keep func(Resource) bool) Layout {
 	return kept
 }
 
+// with returns l with the resources of other in place of their namesakes, and with its routes.
+func (l Layout) with(other Layout) Layout {
+	rest := slices.DeleteFunc(slices.Clone(l.Resources), func(r Resource) bool {
+		return slices.ContainsFunc(other.Resources, func(o Resource) bool { return o.Entity == r.Entity })
+	})
+	return Layout{slices.Concat(other.Resources, rest), slices.Concat(other.Routes, l.Routes)}
+}
+
 func (r Resource) temporaryQueue() bool {
 	return r.Kind == QueueEntity && (!r.Durable || r.AutoDelete)
-}
-
-// graph is the union of layouts. It grows only with what is new.
-type graph struct {
-	Layout
-	index   map[Entity]int     // into Resources
-	from    map[string][]Route // by source exchange
-	routes  map[string]bool    // by identity
-	bounded bool               // some queue is
-}
-
-func (g *graph) add(layout Layout) {
-	if g.index == nil {
-		g.index, g.from, g.routes = map[Entity]int{}, map[string][]Route{}, map[string]bool{}
-	}
-	for _, r := range layout.Resources {
-		g.bounded = g.bounded || r.bounded()
-		if at, seen := g.index[r.Entity]; !seen {
-			g.index[r.Entity] = len(g.Resources)
-			g.Resources = append(g.Resources, r)
-		} else if !r.Existing || g.Resources[at].Existing && r.Type != "" {
-			g.Resources[at] = r
-		}
-	}
-	for _, route := range layout.Routes {
-		if identity := fmt.Sprintf("%#v", route); !g.routes[identity] {
-			g.routes[identity] = true
-			g.Routes = append(g.Routes, route)
-			g.from[route.From] = append(g.from[route.From], route)
-		}
-	}
-}
-
-func (g *graph) find(entity Entity) (Resource, bool) {
-	at, ok := g.index[entity]
-	if !ok {
-		return Resource{}, false
-	}
-	return g.Resources[at], true
 }
