@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/surehop/surehop/internal/broker"
+	"github.com/surehop/surehop/internal/declare"
 	"github.com/surehop/surehop/internal/retry"
 	"github.com/surehop/surehop/publisher"
 	"github.com/surehop/surehop/topology"
@@ -99,6 +100,7 @@ func (c *Consumer) Run(ctx context.Context) error {
 		stop: lastCall, thorough: c.config.AtMostOnce, groupSize: c.judge.GroupSize, gather: c.config.BatchWait, starving: r.wake,
 	})
 	defer inner.Watch(r.health)()
+	defer declare.Use(inner, declare.Queue(c.queue))()
 
 	for range c.config.Concurrency {
 		r.startWorker()
