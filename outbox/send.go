@@ -53,7 +53,7 @@ func (r *relay) send(ctx context.Context) {
 			if confirmation, err := r.publish(ctx, next); err != nil {
 				r.results <- result{next, err}
 			} else {
-				confirmation.Then(func(err error) { r.results <- result{next, err} })
+				confirmation.Then(func(error) { r.results <- result{next, confirmation.Err()} }) // Err keeps it from Flush
 			}
 		case <-ctx.Done():
 			return
