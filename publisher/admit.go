@@ -51,6 +51,7 @@ func (p *Publisher) submit(ctx context.Context, msg *surehop.Message, mode atten
 		c.watchers = 1
 	} else {
 		c.hook, now = hook, time.Now() // its time starts after admission
+		e.async, e.sender = true, p.unread.identifySender()
 	}
 	if err := p.admit(e, now, predecessor); err != nil {
 		return refuse(ErrNotSent, err)

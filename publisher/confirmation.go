@@ -2,7 +2,6 @@ package publisher
 
 import (
 	"context"
-	"slices"
 	"sync/atomic"
 )
 
@@ -19,7 +18,9 @@ type Confirmation struct {
 	entry    *entry        // nil once resolved
 	done     chan struct{} // made when first needed
 	hook     func(error)
-	keptIn   *failures // where a failure waits for Flush
+
+	// keptIn is where a failure waits for Flush. unreadFailures owns it.
+	keptIn *failureSet
 }
 
 // Resolved returns a Confirmation that has its result already, for fakes.
@@ -68,8 +69,7 @@ func (c *Confirmation) stopWatching(cause error) error {
 	return failure
 }
 
-// Done is closed when the result is known. Whoever calls it must then call Err:
-// the failure no longer counts as one that nobody waits for.
+// Done is closed when the result is known.
 func (c *Confirmation) Done() <-chan struct{} {
 	if c.resolved.Load() {
 		return closedChannel
@@ -82,7 +82,8 @@ func (c *Confirmation) Done() <-chan struct{} {
 
 // Then has f called once with the result, which costs less than a goroutine that
 // waits. f runs at once if the result is known, and otherwise on a goroutine that
-// other messages depend on, so it must not block.
+// other messages depend on, so it must not block. Flush still reports a failure,
+// unless f calls Err.
 func (c *Confirmation) Then(f func(error)) {
 	if c.resolved.Load() || !c.chain(f) {
 		f(c.Err())
@@ -111,23 +112,9 @@ func (c *Confirmation) Err() error {
 		return ErrUnconfirmed
 	}
 	if c.err != nil && c.publisher != nil {
-		c.markSeen()
+		c.publisher.unread.markRead(c)
 	}
 	return c.err
-}
-
-// markSeen takes a failure out of the next Flush's report.
-func (c *Confirmation) markSeen() {
-	p := c.publisher
-	p.mu.Lock()
-	defer p.unlock()
-	if c.keptIn != nil && c.keptIn == p.unseen {
-		p.unseen.count--
-		if i := slices.Index(p.unseen.listed, c.err); i >= 0 {
-			p.unseen.listed = slices.Delete(p.unseen.listed, i, i+1)
-		}
-	}
-	c.keptIn = nil
 }
 
 // signal returns a channel that closes with the result. Publisher.mu is held.

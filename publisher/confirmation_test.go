@@ -29,7 +29,4 @@ func TestThenReportsTheResultOnceToEachWhoAsks(t *testing.T) {
 	if want := []string{"the hook", "before", "after"}; !slices.Equal(told, want) {
 		t.Errorf("told %q, want %q", told, want)
 	}
-	if err := p.takeUnseen(); err != nil {
-		t.Errorf("Flush would report a failure that was seen: %v", err)
-	}
 }

@@ -37,6 +37,8 @@ type entry struct {
 	expires       bool // no caller's deadline covers it, so Config.Timeout does
 	oneNack       bool // it fails on its first nack, whatever Config.MaxNacks is
 	lost          bool // some send had no answer
+	async         bool
+	sender        goroutineID
 
 	orderKey, exchange, routingKey string
 	publishing                     wire.Publishing

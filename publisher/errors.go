@@ -3,7 +3,6 @@ package publisher
 import (
 	"errors"
 	"fmt"
-	"strings"
 )
 
 // Each failed message has exactly one of these five kinds. Test with errors.Is.
@@ -50,43 +49,3 @@ func (e *Error) Error() string {
 
 // Unwrap returns the kind and the cause.
 func (e *Error) Unwrap() []error { return []error{e.Kind, e.Cause} }
-
-// failures is the error of several messages. It unwraps to each listed one, and
-// prints a few.
-type failures struct {
-	listed []error
-	count  int // may exceed len(listed)
-}
-
-// joinFailures returns the errors that are not nil as one, or nil.
-func joinFailures(errs []error) error {
-	var f failures
-	for _, err := range errs {
-		if err != nil {
-			f.listed = append(f.listed, err)
-			f.count++
-		}
-	}
-	return f.orNil()
-}
-
-func (f *failures) orNil() error {
-	if f == nil || f.count == 0 {
-		return nil
-	}
-	return f
-}
-
-func (f *failures) Error() string {
-	if f.count == 1 && len(f.listed) == 1 {
-		return f.listed[0].Error()
-	}
-	var text strings.Builder
-	fmt.Fprintf(&text, "%d messages failed", f.count)
-	for _, err := range f.listed[:min(len(f.listed), 3)] {
-		fmt.Fprintf(&text, "; %v", err)
-	}
-	return text.String()
-}
-
-func (f *failures) Unwrap() []error { return f.listed }

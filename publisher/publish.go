@@ -23,8 +23,8 @@ func (p *Publisher) Publish(ctx context.Context, msg surehop.Message) error {
 
 // PublishAsync waits only for room among the unconfirmed messages. ctx covers
 // that wait and nothing later; the message then has Config.Timeout to be
-// confirmed. A failure that nobody waits for is logged, and reported by Flush or
-// Close.
+// confirmed. A failure that nobody waits for is logged. Flush and Close report one
+// that nobody has read.
 func (p *Publisher) PublishAsync(ctx context.Context, msg surehop.Message) (*Confirmation, error) {
 	c, hook := p.submit(ctx, &msg, detached, nil)
 	if c.publisher == nil { // refused at the call
@@ -34,7 +34,7 @@ func (p *Publisher) PublishAsync(ctx context.Context, msg surehop.Message) (*Con
 }
 
 // PublishBatch publishes msgs pipelined, and returns the result of each at its
-// index; errors.Join makes one error of them. It is not atomic: each message is
+// index; [Join] makes one error of them. It is not atomic: each message is
 // resent, and fails, on its own. Once a message fails, the later ones with its
 // OrderKey are not sent. Once one runs out of Config.Timeout, nothing further is.
 func (p *Publisher) PublishBatch(ctx context.Context, msgs []surehop.Message) []error {

@@ -30,6 +30,7 @@ type Publisher struct {
 
 	window       *semaphore.Weighted
 	transactions *transactionLines
+	unread       unreadFailures
 	wakeSender   chan struct{}
 	wakeSettler  chan struct{}
 	// intake ends when Close begins, and life when it has stopped waiting.
@@ -47,9 +48,8 @@ type Publisher struct {
 	ticking     bool  // the settler's ticker is to run
 	wedged      *line // a line for the sender to give up
 	stats       Stats
-	unseen      *failures // asynchronous failures that nobody has looked at
-	freed       int64     // room to give back to the window
-	afterUnlock []func()  // hooks and logging, which must not run under mu
+	freed       int64    // room to give back to the window
+	afterUnlock []func() // hooks and logging, which must not run under mu
 }
 
 // New returns a publisher that sends through client. It does no I/O.
@@ -97,12 +97,15 @@ func New(client *surehop.Client, config Config) (*Publisher, error) {
 // Guaranteed is false if the publisher is in a weaker mode.
 func (p *Publisher) Guaranteed() bool { return p.config.mandatory() && !p.config.Transient }
 
-// Flush waits until every message accepted before the call has its result. It
-// returns the failures of asynchronous messages that nobody waited for, each
-// only once. If ctx ends first the error is also ErrUnconfirmed, and the
-// messages go on.
+// Flush waits until every message accepted before the call has its result. If
+// ctx ends first the error is ErrUnconfirmed, and the messages go on.
+//
+// Flush returns the failures of asynchronous messages, except those that were
+// read with Wait or Err. Each goroutine gets each failure once, until the one that
+// sent the message has got it. So nil means that none of the caller's messages has
+// failed since its last Flush, and an error can be about another goroutine's.
 func (p *Publisher) Flush(ctx context.Context) error {
-	return errors.Join(p.drain(ctx), p.takeUnseen())
+	return p.unread.report(currentGoroutine(), p.drain(ctx))
 }
 
 func (p *Publisher) drain(ctx context.Context) error {
@@ -127,14 +130,6 @@ func (p *Publisher) drain(ctx context.Context) error {
 	return nil
 }
 
-func (p *Publisher) takeUnseen() error {
-	p.mu.Lock()
-	defer p.unlock()
-	unseen := p.unseen
-	p.unseen = nil
-	return unseen.orNil()
-}
-
 // Close refuses new messages and then does as Flush does. If ctx ends first,
 // the messages that have no result fail. Close may be called more than once.
 func (p *Publisher) Close(ctx context.Context) error {
@@ -157,7 +152,7 @@ func (p *Publisher) Close(ctx context.Context) error {
 		case <-patience.Done():
 		}
 	}
-	return errors.Join(err, p.takeUnseen())
+	return p.unread.report(currentGoroutine(), err)
 }
 
 // stop fails all that has no result, and tells the goroutines to end.

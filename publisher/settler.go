@@ -15,8 +15,6 @@ import (
 const (
 	// tickEvery is the precision of back-offs and of Config.Timeout.
 	tickEvery = 20 * time.Millisecond
-	// maxListed bounds the failures that Flush lists. It counts them all.
-	maxListed = 100
 )
 
 var errTimedOut = fmt.Errorf("no result within the publisher's Timeout: %w", context.DeadlineExceeded)
@@ -109,25 +107,16 @@ func (p *Publisher) resolve(e *entry, failure *Error) {
 		err = failure
 		p.stats.Failed++
 		if c.watchers == 0 {
-			p.keepUnseen(c, failure)
+			p.afterUnlock = append(p.afterUnlock, func() { p.log.Error("an asynchronous publish failed", zap.Error(failure)) })
+		}
+		if e.async {
+			p.unread.add(c, failure, e.sender)
 		}
 	}
 	if hook := c.hook; hook != nil {
 		p.afterUnlock = append(p.afterUnlock, func() { hook(err) })
 	}
 	c.resolve(err)
-}
-
-// keepUnseen logs a failure that nobody is waiting for, and keeps it for Flush.
-func (p *Publisher) keepUnseen(c *Confirmation, failure *Error) {
-	if p.unseen == nil {
-		p.unseen = &failures{}
-	}
-	c.keptIn = p.unseen
-	if p.unseen.count++; len(p.unseen.listed) < maxListed {
-		p.unseen.listed = append(p.unseen.listed, failure)
-	}
-	p.afterUnlock = append(p.afterUnlock, func() { p.log.Error("an asynchronous publish failed", zap.Error(failure)) })
 }
 
 func (p *Publisher) release(e *entry) {

@@ -54,7 +54,7 @@ func (p *Publisher) Transact(ctx context.Context, fill func(tx *Tx) error) error
 	ctx, cancel := p.withDefaultDeadline(ctx, p.life)
 	defer cancel()
 	results = p.commit(ctx, tx.entries)
-	return joinFailures(results)
+	return Join(results)
 }
 
 func (tx *Tx) collect(fill func(*Tx) error) (err error) {
