@@ -32,17 +32,15 @@ func (p *Publisher) commit(ctx context.Context, entries []*entry) []error {
 	}
 	results := make([]error, len(entries))
 	for i, e := range entries {
-		var failure *Error
-		switch {
-		case kind != nil:
-			failure = e.failure(kind, cause)
-		case e.flight.returned:
-			failure = e.failure(ErrUnroutable, errNoRoute)
-		default:
-			continue
+		why := &Error{Kind: kind, Cause: cause}
+		if kind == nil {
+			why = e.flight.routing.failure(e.flight.returned)
 		}
-		failure.MayHaveArrived = a.inDoubt.Load()
-		results[i] = failure
+		if why != nil {
+			failure := e.failure(why.Kind, why.Cause)
+			failure.MayHaveArrived = why.MayHaveArrived || a.inDoubt.Load()
+			results[i] = failure
+		}
 	}
 	return results
 }
@@ -177,6 +175,11 @@ func (a *attempt) line(ctx context.Context) (*line, error) {
 }
 
 func (a *attempt) send(ctx context.Context, l *line) (err error) {
+	if a.p.config.mandatory() {
+		lookup := lookup{client: a.p.client, conn: l.conn}
+		lookup.setRouting(ctx, a.entries)
+		lookup.close()
+	}
 	l.conn.BatchDirect(func() {
 		for i := 0; i < len(a.entries) && err == nil; i++ {
 			_, err = a.entries[i].send(l.channel, a.p.config.mandatory())

@@ -58,6 +58,7 @@ type flight struct {
 	answered  bool
 	acked     bool
 	returned  bool
+	routing   routing
 	routed    bool // no return is still to come
 }
 
@@ -82,6 +83,10 @@ func (e *entry) recycle() {
 	*e = entry{}
 	e.publishing.Body = buffer
 	entries.Put(e)
+}
+
+func (e *entry) isDirectReply() bool {
+	return isDirectReply(e.exchange, e.routingKey, e.publishing.Headers)
 }
 
 func (e *entry) size() int { return e.publishing.Size() }

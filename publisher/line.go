@@ -2,6 +2,7 @@ package publisher
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -104,10 +105,13 @@ func (l *line) harvest(ledger *ledger, thorough bool, onReturn func(*entry)) {
 			return false
 		}
 		l.expectNoReturn(e)
-		switch {
-		case e.flight.returned:
-			onReturn(e)
-			ledger.refused(e, ErrUnroutable, errNoRoute)
+		switch failure := e.flight.routing.failure(e.flight.returned); {
+		case failure != nil:
+			if errors.Is(failure.Kind, ErrUnroutable) {
+				onReturn(e)
+			}
+			e.lost = e.lost || failure.MayHaveArrived
+			ledger.refused(e, failure.Kind, failure.Cause)
 		case e.flight.acked:
 			ledger.confirmed(e)
 		default:

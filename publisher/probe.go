@@ -33,6 +33,9 @@ func (s *sender) probeNext(likelyToFail bool) {
 	if e == nil {
 		return
 	}
+	if s.p.config.mandatory() {
+		s.lookup.setRouting(s.p.life, []*entry{e})
+	}
 	confirm, err := e.send(l.channel, s.p.config.mandatory())
 	if err == nil {
 		err = s.conn.Call(s.p.life, func() error { return l.channel.Qos(0, 0, false) })

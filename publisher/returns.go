@@ -1,12 +1,9 @@
 package publisher
 
 import (
-	"errors"
 	"hash/maphash"
 	"slices"
 )
-
-var errNoRoute = errors.New("no queue is bound for it")
 
 // label is what a return says about its message. It has no sequence number and IDs
 // can repeat, so no two entries that may yet come back on one line share a label.

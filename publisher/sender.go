@@ -32,6 +32,7 @@ type sender struct {
 	conn          *broker.Conn
 	stopListening func()
 	trust         trust
+	lookup        lookup
 	lastProbe     *amqp.DeferredConfirmation
 	batch         []*entry
 	confirms      []*amqp.DeferredConfirmation
@@ -131,6 +132,7 @@ func (s *sender) joinConnection() error {
 		return err
 	}
 	s.conn, s.stopListening = conn, conn.Listen(s.p.wakeSettler)
+	s.lookup = lookup{client: s.p.client, conn: conn}
 	return nil
 }
 
@@ -142,6 +144,7 @@ func (s *sender) leaveConnection(cause error) {
 	}
 	if s.conn != nil {
 		s.stopListening()
+		s.lookup.close()
 	}
 }
 
@@ -241,6 +244,9 @@ func (s *sender) sendBatch() {
 	l, mandatory := s.main, s.p.config.mandatory()
 	var err error
 	s.confirms = s.confirms[:0]
+	if mandatory {
+		s.lookup.setRouting(s.p.life, s.batch)
+	}
 	s.conn.BatchDirect(func() {
 		for _, e := range s.batch {
 			var confirm *amqp.DeferredConfirmation

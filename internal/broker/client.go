@@ -41,6 +41,8 @@ type Topology interface {
 	Restore(ctx context.Context, conn *Conn) error
 	// BoundedQueue names a length-limited quorum queue that a message can reach.
 	BoundedQueue(exchange, key string, headers amqp.Table) (name string, ok bool)
+	// ReachesKind reports whether a message is sure to pass an exchange of a kind.
+	ReachesKind(kind, exchange, key string, headers amqp.Table) bool
 }
 
 // Client is the inside of a surehop.Client.

@@ -1,6 +1,7 @@
 package declare
 
 import (
+	"slices"
 	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -42,6 +43,30 @@ func (g *graph) boundedQueue(exchange, key string, headers amqp.Table) (string, 
 		}
 	}
 	return "", false
+}
+
+// ReachesKind reports whether a message is sure to pass an exchange of a kind, by
+// what this client has declared.
+func (r *record) ReachesKind(kind, exchange, key string, headers amqp.Table) bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	keys := routingKeys(key, headers)
+	reached := []Entity{{ExchangeEntity, exchange}}
+	for i := 0; i < len(reached); i++ {
+		from, _ := r.known.find(reached[i])
+		if from.Type == kind {
+			return true
+		}
+		for _, route := range r.known.from[reached[i].Name] {
+			if route.To.Kind != ExchangeEntity || slices.Contains(reached, route.To) {
+				continue
+			}
+			if matches, _ := route.matches(ExchangeKind(from.Type), keys, headers); matches {
+				reached = append(reached, route.To)
+			}
+		}
+	}
+	return false
 }
 
 func (g *graph) destinations(exchange Resource, keys []string, headers amqp.Table) []Entity {

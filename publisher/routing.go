@@ -1,0 +1,114 @@
+package publisher
+
+import (
+	"encoding/base64"
+	"encoding/binary"
+	"errors"
+	"math"
+	"strconv"
+	"strings"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+)
+
+// routing says what a return, or the lack of one, means for a publish. Usually a
+// return means that no queue got it. Two kinds of destination break that rule:
+//
+//   - RabbitMQ before 4.2 returns every answer to direct reply-to, and later versions
+//     return none, whether or not the requester is there.
+//   - A delayed-message exchange returns each message that it holds for later.
+type routing uint8
+
+const (
+	routedUnlessReturned routing = iota
+	routed
+	requesterGone
+	requesterUnknown
+	perhapsDelayed
+)
+
+var (
+	errNoRoute          = errors.New("no queue is bound for it")
+	errRequesterGone    = errors.New("the requester that asked for a direct reply has gone")
+	errRequesterUnknown = errors.New("the broker did not say whether the requester of a direct reply is still there")
+	errPerhapsDelayed   = errors.New("no queue is bound for it, or its exchange delays it, and the broker does not tell which; " +
+		`if the exchange is of kind "x-delayed-message", declare it in a topology with that Kind and Existing`)
+)
+
+// failure returns why a confirmed publish has failed, or nil. Only Kind, Cause and
+// MayHaveArrived are set.
+func (r routing) failure(returned bool) *Error {
+	switch {
+	case r == requesterGone:
+		return &Error{Kind: ErrUnroutable, Cause: errRequesterGone}
+	case r == requesterUnknown:
+		return &Error{Kind: ErrUnconfirmed, Cause: errRequesterUnknown, MayHaveArrived: true}
+	case r == routed || !returned:
+		return nil
+	case r == perhapsDelayed:
+		return &Error{Kind: ErrUnroutable, Cause: errPerhapsDelayed, MayHaveArrived: true}
+	}
+	return &Error{Kind: ErrUnroutable, Cause: errNoRoute}
+}
+
+// isDirectReply reports whether a message goes to a direct reply-to address, and nowhere else.
+func isDirectReply(exchange, routingKey string, headers amqp.Table) bool {
+	address, found := strings.CutPrefix(routingKey, "amq.rabbitmq.reply-to.")
+	if !found || exchange != "" || headers["CC"] != nil || headers["BCC"] != nil {
+		return false
+	}
+	// An address is a process ID and a key. Asked about any other text, RabbitMQ 4.2
+	// closes the connection.
+	process, _, found := strings.Cut(address, ".")
+	term, err := base64.StdEncoding.DecodeString(process)
+	return found && err == nil && isProcessID(term)
+}
+
+// isProcessID reports whether term is a process ID in Erlang's external format: two
+// tags, the node's name with its tag and length, and some numbers.
+func isProcessID(term []byte) bool {
+	const version, pid, oldPID, atom, utf8Atom, shortAtom = 131, 88, 103, 100, 118, 119
+	if len(term) < 5 || term[0] != version {
+		return false
+	}
+	var nameEnd int
+	switch term[2] {
+	case atom, utf8Atom:
+		nameEnd = 5 + int(binary.BigEndian.Uint16(term[3:]))
+	case shortAtom:
+		nameEnd = 4 + int(term[3])
+	default:
+		return false
+	}
+	return term[1] == pid && len(term) == nameEnd+12 || term[1] == oldPID && len(term) == nameEnd+9
+}
+
+// hasDelay reports whether a delayed-message exchange would hold a message with
+// these headers. It routes any other at once, as an ordinary exchange does.
+func hasDelay(headers amqp.Table) bool {
+	var millis float64
+	switch delay := headers["x-delay"].(type) {
+	case int16:
+		millis = float64(delay)
+	case int32:
+		millis = float64(delay)
+	case int64:
+		millis = float64(delay)
+	case int8:
+		millis = float64(delay)
+	case uint8:
+		millis = float64(delay)
+	case uint16:
+		millis = float64(delay)
+	case uint32:
+		millis = float64(delay)
+	case float32:
+		millis = float64(delay)
+	case float64:
+		millis = delay
+	case string:
+		whole, _ := strconv.ParseInt(delay, 10, 64)
+		millis = float64(whole)
+	}
+	return millis >= 1 && millis <= math.MaxUint32
+}
