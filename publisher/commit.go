@@ -19,13 +19,15 @@ var errCommitWedged = errors.New("the broker never answered a commit")
 type attempt struct {
 	p       *Publisher
 	entries []*entry
+	// dryRun only finds out whether the broker would refuse an entry.
+	dryRun bool
 	// inDoubt is set while a commit may have taken effect without saying so.
 	inDoubt atomic.Bool
 }
 
 // commit returns the result of each entry.
-func (p *Publisher) commit(ctx context.Context, entries []*entry) []error {
-	a := &attempt{p: p, entries: entries}
+func (p *Publisher) commit(ctx context.Context, a *attempt) []error {
+	entries := a.entries
 	kind, cause := a.run(ctx)
 	if errors.Is(kind, ErrNotSent) && a.inDoubt.Load() {
 		kind = ErrUnconfirmed
@@ -110,7 +112,7 @@ func (a *attempt) try(ctx context.Context) error {
 		return err
 	}
 	l, err := a.line(ctx)
-	if err != nil {
+	if l == nil {
 		lines.turns.Release(1)
 		return err
 	}
@@ -168,6 +170,9 @@ func (a *attempt) line(ctx context.Context) (*line, error) {
 			return nil, e.failure(ErrInvalid, err)
 		}
 	}
+	if a.dryRun && len(samplesOf(a.entries)) < 2 {
+		return nil, nil
+	}
 	if l := a.p.transactions.take(); l != nil {
 		return l, nil
 	}
@@ -175,6 +180,9 @@ func (a *attempt) line(ctx context.Context) (*line, error) {
 }
 
 func (a *attempt) send(ctx context.Context, l *line) (err error) {
+	if a.dryRun {
+		return a.rehearse(l)
+	}
 	if a.p.config.mandatory() {
 		lookup := lookup{client: a.p.client, conn: l.conn}
 		lookup.setRouting(ctx, a.entries)
@@ -210,4 +218,49 @@ func (a *attempt) matchReturns(l *line) {
 			returns[e.label()]--
 		}
 	}
+}
+
+// rehearse sends a sample of each kind of entry, and rolls back. The broker checks a
+// message when it gets it, and delivers it only at a commit.
+func (a *attempt) rehearse(l *line) error {
+	for _, s := range samplesOf(a.entries) {
+		if _, err := s.send(l.channel, false); err != nil {
+			return l.cause()
+		}
+	}
+	if err := l.channel.TxRollback(); err != nil {
+		return l.cause()
+	}
+	return nil
+}
+
+// samplesOf returns one stand-in for each group of entries that the broker would
+// refuse or accept together.
+func samplesOf(entries []*entry) (samples []*entry) {
+	seen := map[signature]bool{}
+	add := func(e *entry, body []byte) {
+		sample := &entry{exchange: e.exchange, routingKey: e.routingKey}
+		sample.publishing.UserId, sample.publishing.Body = e.publishing.UserId, body
+		// A recent-history exchange would keep it in spite of the rollback.
+		sample.publishing.Headers = amqp.Table{"x-recent-history-no-store": true}
+		samples = append(samples, sample)
+	}
+	largest := entries[0]
+	for _, e := range entries {
+		s := signature{exchange: e.exchange, userID: e.publishing.UserId}
+		if e.exchange != "" {
+			s.routingKey = e.routingKey
+		}
+		if !seen[s] {
+			seen[s] = true
+			add(e, nil)
+		}
+		if len(e.publishing.Body) > len(largest.publishing.Body) {
+			largest = e
+		}
+	}
+	if len(entries) > 1 && len(largest.publishing.Body) > usualSize {
+		add(largest, largest.publishing.Body)
+	}
+	return samples
 }

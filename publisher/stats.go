@@ -3,7 +3,7 @@ package publisher
 import "time"
 
 // Stats counts what a publisher has done. Messages that it refused at the call,
-// and those of transactions, are not counted.
+// and those of TransactUnconfirmed, are not counted.
 type Stats struct {
 	Confirmed uint64
 	Failed    uint64

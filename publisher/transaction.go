@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/internal/broker"
 )
 
 var (
@@ -17,6 +19,7 @@ var (
 // Tx collects the messages of one transaction. It is safe for concurrent use.
 type Tx struct {
 	publisher *Publisher
+	confirmed bool
 
 	mu       sync.Mutex // guards the fields below
 	entries  []*entry
@@ -26,26 +29,36 @@ type Tx struct {
 	finished bool
 }
 
-// Transact publishes the messages that fill adds to tx in one AMQP transaction,
-// on a channel of its own. If fill fails or panics, or a message was refused,
-// nothing is sent. The error then is fill's; otherwise it wraps an [*Error] for
-// each message that failed.
+// Transact publishes the messages that fill adds to tx, and returns nil once the
+// broker has routed and confirmed them all.
 //
-// RabbitMQ promises less than a database does:
+// Nothing is sent if fill fails or panics, if a message is invalid, or if the broker
+// refuses one for its exchange, the user's permissions or its size. After that the
+// messages are resent, and fail, one by one as in [Publisher.PublishBatch]: if one is
+// unroutable or its queue stays full, the others have been delivered.
 //
+// The error is fill's, or the [Join] of the messages' results.
+func (p *Publisher) Transact(ctx context.Context, fill func(tx *Tx) error) error {
+	return p.transact(ctx, &Tx{publisher: p, confirmed: true}, fill)
+}
+
+// TransactUnconfirmed is a weaker mode of [Publisher.Transact]. It sends the
+// messages in one AMQP transaction, which has no confirms:
+//
+//   - A commit to a full quorum queue succeeds and loses the message. So
+//     [Tx.Publish] refuses a message that can reach a length-limited quorum
+//     queue that this client declared. It cannot see limits set by a policy or
+//     by another program.
 //   - An unroutable message does not stop the commit. It is reported as
 //     ErrUnroutable, and the others have been delivered.
 //   - A commit is not atomic if the broker fails during it, or if a classic
 //     queue is full. After a lost connection the whole transaction is sent
 //     again, under the same IDs.
-//   - A commit to a full quorum queue succeeds and loses the message. So
-//     [Tx.Publish] refuses a message that can reach a length-limited quorum
-//     queue that this client declared. It cannot see limits set by a policy or
-//     by another program.
-//
-// [Publisher.PublishBatch] has none of these gaps, and is faster.
-func (p *Publisher) Transact(ctx context.Context, fill func(tx *Tx) error) error {
-	tx := &Tx{publisher: p}
+func (p *Publisher) TransactUnconfirmed(ctx context.Context, fill func(tx *Tx) error) error {
+	return p.transact(ctx, &Tx{publisher: p}, fill)
+}
+
+func (p *Publisher) transact(ctx context.Context, tx *Tx, fill func(tx *Tx) error) error {
 	var results []error
 	defer func() { tx.tellHooks(results) }()
 	if err := tx.collect(fill); err != nil || len(tx.entries) == 0 {
@@ -53,8 +66,57 @@ func (p *Publisher) Transact(ctx context.Context, fill func(tx *Tx) error) error
 	}
 	ctx, cancel := p.withDefaultDeadline(ctx, p.life)
 	defer cancel()
-	results = p.commit(ctx, tx.entries)
+	if tx.confirmed {
+		results = p.publishTogether(ctx, tx.entries)
+	} else {
+		results = p.commit(ctx, &attempt{p: p, entries: tx.entries})
+	}
 	return Join(results)
+}
+
+// publishTogether admits all the entries or none, and returns the result of each.
+func (p *Publisher) publishTogether(ctx context.Context, entries []*entry) []error {
+	results := p.commit(ctx, &attempt{p: p, entries: entries, dryRun: true})
+	if results[0] != nil {
+		return results
+	}
+	confirmations, err := p.admitAll(ctx, entries)
+	for i := range results {
+		if err != nil {
+			results[i] = entries[i].failure(ErrNotSent, err)
+		} else {
+			results[i] = p.await(ctx, confirmations[i], nil)
+		}
+	}
+	return results
+}
+
+func (p *Publisher) admitAll(ctx context.Context, entries []*entry) ([]*Confirmation, error) {
+	// Each takes a slot, and they share the rest of the window in order.
+	spare, total := p.config.window()-int64(len(entries))*p.config.slot(), int64(0)
+	for _, e := range entries {
+		extra := min(p.config.roomFor(e.size())-p.config.slot(), spare)
+		e.room, spare = p.config.slot()+extra, spare-extra
+		total += e.room
+	}
+	if err := p.reserve(ctx, total); err != nil {
+		return nil, err
+	}
+	p.mu.Lock()
+	defer p.unlock()
+	if p.intake.Err() != nil {
+		p.freed += total
+		return nil, ErrClosed
+	}
+	confirmations, now := make([]*Confirmation, len(entries)), time.Now()
+	for i, e := range entries {
+		e.result = &Confirmation{publisher: p, id: e.publishing.MessageId, entry: e, watchers: 1}
+		confirmations[i] = e.result
+		p.ledger.admit(e, now)
+	}
+	p.ticking = true
+	broker.Signal(p.wakeSettler)
+	return confirmations, nil
 }
 
 func (tx *Tx) collect(fill func(*Tx) error) (err error) {
@@ -117,9 +179,9 @@ func (tx *Tx) check(msg *surehop.Message) (*entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	if topology := p.client.DeclaredTopology(); topology != nil {
+	if topology := p.client.DeclaredTopology(); topology != nil && !tx.confirmed {
 		if queue, bounded := topology.BoundedQueue(msg.Exchange, msg.RoutingKey, publishing.Headers); bounded {
-			return nil, fmt.Errorf("it can reach the length-limited quorum queue %q, which loses transactional messages when full; use PublishBatch", queue)
+			return nil, fmt.Errorf("it can reach the length-limited quorum queue %q, which loses transactional messages when full; use Transact", queue)
 		}
 	}
 	if len(tx.entries) >= p.config.MaxUnconfirmed || tx.bytes+publishing.Size() > p.config.MaxUnconfirmedBytes {
