@@ -129,9 +129,9 @@ var publishBatch = way{name: "PublishBatch", surehop: true, run: func(ctx contex
 }}
 
 func transact(size int) way {
-	return withPublisher("Transact", func(ctx context.Context, t *trial, pub *publisher.Publisher) error {
+	return withPublisher("TransactUnconfirmed", func(ctx context.Context, t *trial, pub *publisher.Publisher) error {
 		return t.inBatches(size, func(batch []surehop.Message) error {
-			return pub.Transact(ctx, func(tx *publisher.Tx) (err error) {
+			return pub.TransactUnconfirmed(ctx, func(tx *publisher.Tx) (err error) {
 				for _, msg := range batch {
 					err = errors.Join(err, tx.Publish(ctx, msg))
 				}
