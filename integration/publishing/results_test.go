@@ -43,15 +43,24 @@ func TestEveryPropertyArrives(t *testing.T) {
 	}
 	got := fmt.Sprintln(string(d.Body), d.ContentType, d.ContentEncoding, d.CorrelationId, d.ReplyTo, d.Type, d.AppId, d.UserId,
 		d.Timestamp.Equal(sent), d.Expiration, d.Priority, d.DeliveryMode)
-	if got != "body a b c d e f guest true 3600001 3 2\n" {
+	if got != "body a b c d e f guest true 3600001 0 2\n" {
 		t.Errorf("properties: %s", got)
 	}
+	if _, backedUp := d.Headers["x-surehop-backup"].([]byte); !backedUp {
+		t.Error("the lists and maps have no backup for streams")
+	}
+	delete(d.Headers, "x-surehop-backup")
 	delete(d.Headers, "x-delivery-count")
 	if want := (amqp.Table{
-		"int": int64(1<<32 + 5), "uint64": int64(math.MaxInt64), "named": "red", "x-surehop-order-key": "key",
+		"int": int64(1<<32 + 5), "uint64": int64(math.MaxInt64), "named": "red", "x-surehop-order-key": "key", "x-surehop-priority": uint8(3),
 		"strings": []any{"a"}, "labels": amqp.Table{"k": "v"}, "map": amqp.Table{"n": uint16(1)},
 	}); !reflect.DeepEqual(d.Headers, want) {
 		t.Errorf("headers: %#v", d.Headers)
+	}
+
+	rig.Must(t, open(t, v.URL, publisher.Config{}).Publish(t.Context(), surehop.Message{RoutingKey: inbox, Priority: 3}))
+	if priority := v.Drain(t, inbox)[0].Priority; priority != 3 {
+		t.Errorf("a message with no OrderKey has priority %d", priority)
 	}
 }
 
