@@ -69,13 +69,13 @@ func compareSetting[T comparable](name, subject string, received, current T) *re
 func compareArguments(names []string, subject string, received, current amqp.Table) *refusal {
 	for _, name := range names {
 		got, have := received[name], current[name]
-		_, gotInteger := integer(got)
-		_, haveInteger := integer(have)
-		if fieldType(got) != fieldType(have) && (!gotInteger || !haveInteger) {
+		if (got == nil) != (have == nil) {
 			return inequivalent(name, subject, withType(got), withType(have))
 		}
-		if r := compareSetting(name, subject, fmt.Sprint(got), fmt.Sprint(have)); r != nil {
-			return r
+		_, gotText := got.(string)
+		_, haveText := have.(string)
+		if gotText != haveText || fmt.Sprint(got) != fmt.Sprint(have) {
+			return inequivalent(name, subject, fmt.Sprintf("'%v'", got), fmt.Sprintf("'%v'", have))
 		}
 	}
 	return nil

@@ -58,8 +58,22 @@ func (ch *channel) consume(r *reader) *refusal {
 	if s.queue.kind == quorum {
 		ch.commands.flush()
 	}
+	if old := ch.findCancelled(s); old != nil {
+		s.queue.resume(old, s)
+		return nil
+	}
 	ch.subscriptions = append(ch.subscriptions, s)
 	s.queue.subscribe(s, args)
+	return nil
+}
+
+// findCancelled returns the subscription that had the tag and queue of s, if it still holds messages.
+func (ch *channel) findCancelled(s *subscription) *subscription {
+	for _, old := range ch.subscriptions {
+		if old.tag == s.tag && old.queue == s.queue && !old.isGet && s.queue.kind != stream {
+			return old
+		}
+	}
 	return nil
 }
 
@@ -132,7 +146,7 @@ func (ch *channel) get(r *reader) *refusal {
 		return refuse(amqp.NotImplemented, "basic.get not supported by stream queues %s", subject)
 	case q.kind == quorum && q.singleActive():
 		return refuse(amqp.ResourceLocked, "cannot obtain access to locked %s. "+
-			"basic.get operations are not supported by quorum queues with single active consumer", subject)
+			`basic.get operations are not supported by <<"quorum">> queues with single active consumer`, subject)
 	case q.kind == quorum:
 		ch.commands.flush()
 	}
@@ -145,7 +159,9 @@ func (ch *channel) get(r *reader) *refusal {
 		isGet: true, cancelled: true, held: map[int]*delivery{},
 	}
 	ch.subscriptions, q.subscriptions = append(ch.subscriptions, s), append(q.subscriptions, s)
-	ch.deliver(s.hold(q.take()))
+	d := s.hold(q.take())
+	q.expire()
+	ch.deliver(d)
 	q.dispatch()
 	return nil
 }

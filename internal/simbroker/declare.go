@@ -126,7 +126,7 @@ func (ch *channel) checkNewQueue(q *queue) *refusal {
 	case queueArguments[q.kind] == nil:
 		return refuse(amqp.PreconditionFailed, "invalid arg '%s' for %s", argType, subject)
 	case q.args[argSingleActive] != nil && !isBool:
-		return refuse(amqp.PreconditionFailed, "invalid arg '%s' for %s: \"expected boolean, got %s\"", argSingleActive, subject, fieldType(q.args[argSingleActive]))
+		return refuse(amqp.PreconditionFailed, "invalid arg '%s' for %s: {unacceptable_type,%s}", argSingleActive, subject, fieldType(q.args[argSingleActive]))
 	case q.kind == classic:
 	case q.autoDelete:
 		return refuse(amqp.PreconditionFailed, "invalid property 'auto-delete' for %s", subject)

@@ -1,6 +1,7 @@
 package simbroker
 
 import (
+	"cmp"
 	"slices"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -60,7 +61,7 @@ func (ch *channel) settle(tag uint64, multiple bool, how settlement) *refusal {
 	}
 	ch.note("%s deliveries %d to %d", how, first, tag)
 
-	// Each subscription's deliveries go to its queue in one command.
+	// Each subscription's deliveries go to its queue in one command, in the order of the consumer tags.
 	var groups [][]*delivery
 	for t := first; t <= tag; t++ {
 		d := ch.unacked[t]
@@ -74,6 +75,7 @@ func (ch *channel) settle(tag uint64, multiple bool, how settlement) *refusal {
 		}
 		groups[at] = append(groups[at], d)
 	}
+	slices.SortStableFunc(groups, func(a, b []*delivery) int { return cmp.Compare(a[0].subscription.tag, b[0].subscription.tag) })
 	for _, group := range groups {
 		if q := group[0].subscription.queue; q.kind == quorum {
 			ch.commands.send(ch.broker, command{group, how})

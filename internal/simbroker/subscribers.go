@@ -28,6 +28,18 @@ func (q *queue) subscribe(s *subscription, args amqp.Table) {
 	q.dispatch()
 }
 
+// resume gives a cancelled subscription the settings of a new one with the same tag. It keeps
+// its age. What it holds counts toward the new prefetch on a quorum queue, and adds to it on a classic one.
+func (q *queue) resume(s, settings *subscription) {
+	s.cancelled, s.prefetch, s.priority = false, settings.prefetch, settings.priority
+	if q.kind == classic && s.prefetch > 0 {
+		s.prefetch += len(s.held)
+	}
+	s.stalled = q.kind == quorum && q.active != nil
+	q.review(s)
+	q.dispatch()
+}
+
 // cancel gives nothing back: the client can still settle what s holds.
 func (q *queue) cancel(s *subscription) {
 	if q.kind == quorum {
@@ -80,6 +92,7 @@ func (q *queue) afterCancel() {
 // review updates the lists after s has started, settled a message or been cancelled.
 func (q *queue) review(s *subscription) {
 	if !s.cancelled {
+		s.stalled = s.stalled && (len(s.held) > 0 || q.active == nil)
 		if s.credit() > 0 {
 			q.joinTurns(s)
 		}
@@ -150,7 +163,7 @@ func (q *queue) chooseActive() {
 func (q *queue) bestCandidate() (best *subscription) {
 	for _, s := range q.subscriptions {
 		switch {
-		case s.cancelled:
+		case s.cancelled || s.stalled:
 		case best == nil, s.priority > best.priority:
 			best = s
 		case s.priority == best.priority && q.kind == quorum && s.credit() > best.credit():
@@ -164,7 +177,7 @@ func (q *queue) bestCandidate() (best *subscription) {
 // counts cancelled subscriptions and gets that hold a message.
 func (q *queue) consumerCount() (count int) {
 	for _, s := range q.subscriptions {
-		if q.kind == quorum && (s.cancelled || !q.singleActive() || s == q.active) || q.kind != quorum && !s.cancelled {
+		if q.kind == quorum && (s.cancelled || s.stalled || !q.singleActive() || s == q.active) || q.kind != quorum && !s.cancelled {
 			count++
 		}
 	}

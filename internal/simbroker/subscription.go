@@ -21,6 +21,9 @@ type subscription struct {
 	isGet, cancelled   bool
 	held               map[int]*delivery // by their serial
 	offset             int               // of its next message in a stream
+	// stalled marks a standby of a quorum queue that has resumed under its old tag. If its turn
+	// comes before it has settled its old messages, RabbitMQ never serves it.
+	stalled bool
 }
 
 // delivery is an entry that a subscription holds, or that is on its way there.
