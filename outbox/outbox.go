@@ -25,6 +25,8 @@ type Outbox[Tx any] struct {
 	store Store[Tx]
 	table Table
 	cfg   Config
+
+	ownership ownership
 }
 
 // New returns the outbox that store holds. It does no I/O.
@@ -42,6 +44,7 @@ func New[Tx any](store Store[Tx], cfg Config) (*Outbox[Tx], error) {
 // Add stores msgs in tx. They are published if tx commits, each under the ID
 // that it has or is given here. If one is invalid, Add stores none and returns
 // an error that is publisher.ErrInvalid. After any other error, roll tx back.
+// Once the relay of o was refused with ErrOtherVHost, Add returns that error too.
 //
 // Messages with equal OrderKeys are published in the order of their Add calls,
 // provided that their transactions do not overlap from Add to commit. Locking
@@ -56,6 +59,9 @@ func (o *Outbox[Tx]) Add(ctx context.Context, tx Tx, msgs ...surehop.Message) er
 func (o *Outbox[Tx]) AddAt(ctx context.Context, tx Tx, due time.Time, msgs ...surehop.Message) (err error) {
 	if len(msgs) == 0 {
 		return nil
+	}
+	if err := o.ownership.refusal(); err != nil {
+		return describe("add", err)
 	}
 	var finishers []func(error)
 	defer func() {

@@ -10,6 +10,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 	"go.uber.org/zap"
 
+	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/internal/retry"
 	"github.com/surehop/surehop/publisher"
 )
@@ -23,15 +24,25 @@ const (
 	resignTimeout = 500 * time.Millisecond
 )
 
+// Publisher is what a relay needs of a [publisher.Publisher], whose methods of the
+// same names give the contract.
+type Publisher interface {
+	PublishAsync(ctx context.Context, msg surehop.Message) (*publisher.Confirmation, error)
+	Guaranteed() bool
+	VHost() string
+}
+
 // Relay publishes committed messages through pub until ctx ends, and then
 // returns nil within 1.5 seconds. It deletes a row only after the broker has
 // routed and confirmed it, and waits out failures of the broker and the database.
 // Any number of relays, in any processes, share the work.
 //
 // It returns an error if pub is in a weaker mode, if pub or its client is
-// closed, or if the store's schema is not ready (ErrSchema).
-func (o *Outbox[Tx]) Relay(ctx context.Context, pub *publisher.Publisher) error {
-	if pub == nil {
+// closed, if the store's schema is not ready (ErrSchema), or if the outbox belongs
+// to another vhost than pub's (ErrOtherVHost). An outbox belongs to the vhost of
+// its first relay.
+func (o *Outbox[Tx]) Relay(ctx context.Context, pub Publisher) error {
+	if concrete, isConcrete := pub.(*publisher.Publisher); pub == nil || isConcrete && concrete == nil {
 		return errors.New("outbox: the publisher is nil")
 	}
 	if !pub.Guaranteed() {
@@ -39,14 +50,15 @@ func (o *Outbox[Tx]) Relay(ctx context.Context, pub *publisher.Publisher) error 
 			"use one without Transient, AllowUnroutable and AtMostOnce")
 	}
 	r := &relay{
-		table:    o.table,
-		cfg:      o.cfg,
-		pub:      pub,
-		outgoing: make(chan *row, maxBuffered),
-		results:  make(chan result, maxBuffered),
-		finished: make(chan func()),
-		listing:  newListing(o.cfg),
-		tenure:   newTenure(),
+		table:     o.table,
+		cfg:       o.cfg,
+		pub:       pub,
+		outgoing:  make(chan *row, maxBuffered),
+		results:   make(chan result, maxBuffered),
+		finished:  make(chan func()),
+		listing:   newListing(o.cfg),
+		lease:     newLeaseState(),
+		ownership: &o.ownership,
 	}
 	r.plan = newPlan(o.cfg.MaxBufferedBytes, r.dispatch)
 
@@ -69,9 +81,10 @@ func (o *Outbox[Tx]) Relay(ctx context.Context, pub *publisher.Publisher) error 
 // relay is one call of Relay. Its loop starts database calls as jobs, at most
 // one of each kind, so that listing, loading, sending and deleting overlap.
 type relay struct {
-	table Table
-	cfg   Config
-	pub   *publisher.Publisher
+	table     Table
+	cfg       Config
+	pub       Publisher
+	ownership *ownership
 
 	goroutines sync.WaitGroup
 	outgoing   chan *row     // from the loop to the sender; never full
@@ -84,7 +97,7 @@ type relay struct {
 	// The loop owns the rest.
 	plan     *plan
 	listing  listing
-	tenure   tenure
+	lease    leaseState
 	sent     sent
 	failures []failedRow
 	loading  bool
@@ -92,10 +105,10 @@ type relay struct {
 
 	promoting bool
 	promoteAt time.Time
-	// answeredAt is when the broker last gave a verdict, or was given a row while
-	// it owed none.
+	// answeredAt is when the broker last answered a row, or was sent one while no
+	// other was in flight.
 	answeredAt time.Time
-	// unanswered says that the latest row to be settled got no verdict.
+	// unanswered says that the last send ended without an answer from the broker.
 	unanswered bool
 	ending     bool
 	fatal      error
@@ -110,17 +123,17 @@ func (r *relay) run(ctx context.Context) error {
 
 	resign, cancel := context.WithTimeout(context.WithoutCancel(ctx), resignTimeout)
 	defer cancel()
-	if err := r.table.Resign(resign, r.tenure.relay); err != nil {
+	if err := r.table.Resign(resign, r.lease.relay); err != nil {
 		r.cfg.Logger.Warn("outbox relay could not resign; others take over when its lease ends", zap.Error(err))
 	}
 	return r.fatal
 }
 
-// loop returns after stop is closed or a fatal error, once the work in hand is
+// loop returns after stop is closed or a fatal error, once the work in progress is
 // finished or drainTimeout has passed.
 func (r *relay) loop(ctx context.Context, stop <-chan struct{}) {
-	alarm := time.NewTimer(0)
-	defer alarm.Stop()
+	timer := time.NewTimer(0)
+	defer timer.Stop()
 	var giveUp <-chan time.Time
 	woken := r.table.Woken()
 	for {
@@ -136,7 +149,7 @@ func (r *relay) loop(ctx context.Context, stop <-chan struct{}) {
 		case <-woken:
 			woken = r.table.Woken()
 			r.listing.woken = true
-		case <-alarm.C:
+		case <-timer.C:
 		case <-stop:
 			r.ending = true
 		case <-giveUp:
@@ -154,11 +167,12 @@ func (r *relay) loop(ctx context.Context, stop <-chan struct{}) {
 		if r.ending && r.jobs == 0 && r.plan.sending == 0 {
 			return
 		}
-		alarm.Reset(wait)
+		timer.Reset(wait)
 	}
 }
 
-// The steps of the loop return how long it may sleep for their sake.
+// Each step of the loop returns the time until it must run again. untilNextEvent
+// is the result of a step that waits for something else than time.
 const untilNextEvent = time.Hour
 
 func (r *relay) restrict(shares Shares) {

@@ -39,7 +39,8 @@ type Table interface {
 	// List returns, from one snapshot and in rising order, the first limit rows
 	// of shares. It leaves out the lanes in skip and lanes with a held row.
 	List(ctx context.Context, shares Shares, skip []int64, limit int) ([]Entry, error)
-	// Load returns those of rows that still exist, in any order.
+	// Load returns those of rows that still exist, in any order. It waits until
+	// the database has confirmed their commits.
 	Load(ctx context.Context, rows []int64) ([]Stored, error)
 	// Delete removes rows, except any added after addedBy: a database that lost
 	// commits in a failover gives their numbers to new messages.
@@ -59,6 +60,10 @@ type Table interface {
 // ErrSchema reports that a store's tables are missing, or are of a version
 // that this release cannot use.
 var ErrSchema = errors.New("the Surehop schema is not ready")
+
+// ErrOtherVHost reports a relay whose publisher is for another vhost than the one
+// that the outbox belongs to.
+var ErrOtherVHost = errors.New("the outbox is another vhost's")
 
 // Record is a message in its stored form.
 type Record struct {
@@ -108,10 +113,13 @@ type Shares uint32
 // AllShares is the whole outbox.
 const AllShares Shares = 1<<ShareCount - 1
 
-// LeaseRequest is a relay's sign of life.
+// LeaseRequest starts or renews a relay's lease.
 type LeaseRequest struct {
 	// Relay is a random positive number.
 	Relay int64
+	// VHost is where the relay publishes. The outbox belongs to the first vhost that a
+	// request names, and a request that names another fails with ErrOtherVHost.
+	VHost string
 	// For is how long the relay's shares stay its own without another request.
 	For time.Duration
 	// Release is the shares that the relay has finished with.

@@ -57,8 +57,28 @@ func (a *app) migrateCommand() *cobra.Command {
 		}
 		return a.result(map[string]bool{"migrated": true}, "The tables are up to date.")
 	})
-	cmd.Flags().BoolVar(&printSQL, "print", false, "print the SQL for an empty database, and do not connect")
+	cmd.Flags().BoolVar(&printSQL, "print", false, "print the SQL, which also updates older tables, and do not connect")
+	cmd.AddCommand(a.yesFlag(a.command("vhost OLD NEW", "Give the outbox and the marks of one vhost to another", cobra.ExactArgs(2), a.moveVHost)))
 	return a.databaseFlags(cmd)
+}
+
+func (a *app) moveVHost(ctx context.Context, args []string) error {
+	from, to := args[0], args[1]
+	store, db, err := a.openStore(false)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	if err := a.ping(ctx, db); err != nil {
+		return err
+	}
+	if err := a.confirm(ctx, fmt.Sprintf("give the outbox and the marks of the vhost %q to %q", from, to)); err != nil {
+		return err
+	}
+	if err := store.MoveVHost(ctx, from, to); err != nil {
+		return err
+	}
+	return a.result(map[string]bool{"moved": true}, "Moved %q to %q.", from, to)
 }
 
 // openStore does not connect. The caller closes the database.

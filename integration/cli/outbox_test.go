@@ -89,4 +89,12 @@ func testOutbox(s shell, dialect sqlstore.Dialect) {
 		t.Errorf("the relay wrote %q", text)
 	}
 	equal(t, append(s.drainIDs("q"), s.drainIDs("later")...), []string{"good", "early"})
+
+	moved := shellOn(t, rig.NewVhost(t))
+	moved.env = append(moved.env, "DATABASE_URL="+url)
+	moved.run(1, "outbox", "relay").says("another vhost's", "surehop migrate vhost")
+	moved.run(1, "migrate", "vhost", "typo", moved.v.Name, "--yes").says("nothing of", s.v.Name)
+	moved.run(4, "migrate", "vhost", s.v.Name, moved.v.Name).says("give the outbox")
+	moved.run(0, "migrate", "vhost", s.v.Name, moved.v.Name, "--yes").says("Moved")
+	s.run(1, "outbox", "relay").says("another vhost's", moved.v.Name)
 }

@@ -1,6 +1,8 @@
 package relaying_test
 
 import (
+	"database/sql"
+	"errors"
 	"os"
 	"strings"
 	"testing"
@@ -17,16 +19,45 @@ import (
 // release passes this test.
 func TestFormat1OpensWhole(t *testing.T) {
 	testdb.InEach(t, func(t *testing.T, dialect sqlstore.Dialect) {
-		script, err := os.ReadFile("testdata/format1/" + string(dialect) + ".sql")
-		rig.Must(t, err)
-		db := testdb.Open(t, dialect)
-		for statement := range strings.SplitSeq(strings.TrimSuffix(string(script), ";\n"), ";\n") {
-			_, err := db.Exec(statement)
-			rig.Must(t, err)
+		db := format1Database(t, dialect)
+		store := testdb.Store(t, db, sqlstore.Config{Dialect: dialect})
+		if err := store.Check(rig.Context(t)); !errors.Is(err, outbox.ErrSchema) || !strings.Contains(err.Error(), "Migrate") {
+			t.Errorf("Check before the migration returned %v", err)
 		}
-		wantFormat1Marks(t, testdb.Migrated(t, db, sqlstore.Config{Dialect: dialect}))
+		rig.Must(t, store.Migrate(rig.Context(t)))
+		wantFormat1Marks(t, store)
 		wantFormat1Outbox(t, serviceOn(t, db, dialect, outbox.Config{}))
 	})
+}
+
+func TestSchemaSQLUpdatesFormat1(t *testing.T) {
+	testdb.InEach(t, func(t *testing.T, dialect sqlstore.Dialect) {
+		db := format1Database(t, dialect)
+		store := testdb.Store(t, db, sqlstore.Config{Dialect: dialect})
+		runScript(t, db, store.SchemaSQL())
+		wantFormat1Marks(t, store)
+		var oldestReader int
+		if err := db.QueryRow("SELECT MAX(oldest_reader) FROM surehop_version").Scan(&oldestReader); err != nil || oldestReader != 1 {
+			t.Errorf("the oldest reader is %d, %v; the first release could not run beside this one", oldestReader, err)
+		}
+	})
+}
+
+func format1Database(t *testing.T, dialect sqlstore.Dialect) *sql.DB {
+	t.Helper()
+	script, err := os.ReadFile("testdata/format1/" + string(dialect) + ".sql")
+	rig.Must(t, err)
+	db := testdb.Open(t, dialect)
+	runScript(t, db, string(script))
+	return db
+}
+
+func runScript(t *testing.T, db *sql.DB, script string) {
+	t.Helper()
+	for statement := range strings.SplitSeq(strings.TrimSuffix(script, ";\n"), ";\n") {
+		_, err := db.Exec(statement)
+		rig.Must(t, err)
+	}
 }
 
 func wantFormat1Marks(t *testing.T, store *sqlstore.Store) {
@@ -37,9 +68,14 @@ func wantFormat1Marks(t *testing.T, store *sqlstore.Store) {
 		"completed":              done,
 		"leased":                 {State: idempotency.Busy},
 	} {
-		got, err := store.Claim(rig.Context(t), idempotency.Key{Scope: "billing", ID: id}, idempotency.Owner{9}, time.Hour)
-		if err != nil || got != want {
-			t.Errorf("%.20q: got %+v and %v, want %+v", id, got, err, want)
+		for _, vhost := range []string{"", "first", "second"} {
+			if vhost == "second" && want != done { // a lease does not say which format it has
+				continue
+			}
+			got, err := store.Claim(rig.Context(t), idempotency.Key{VHost: vhost, Scope: "billing", ID: id}, idempotency.Owner{9}, time.Hour)
+			if err != nil || got != want {
+				t.Errorf("%.20q in %q: got %+v and %v, want %+v", id, vhost, got, err, want)
+			}
 		}
 	}
 }

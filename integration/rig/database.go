@@ -65,13 +65,26 @@ func StartRedis(ctx context.Context) (*Database, error) {
 		"exec redis-server --bind %s --port %d --protected-mode no --save '' --appendonly yes --databases "+strconv.Itoa(redisDatabases))
 }
 
-// start runs the script, whose format takes the address and port to listen on.
+// StartRedisCluster starts Redis 8 as a cluster of one node that has no slots yet. It has only
+// database 0, so connect to its Addr.
+func StartRedisCluster(ctx context.Context) (*Database, error) {
+	d := &Database{dsnFormat: "redis://%s/%s", initial: "0"}
+	d.process = &process{name: "redis", ready: d.answersPing}
+	return d.start(ctx, software{image: "redis:8", conda: "redis-server=8"},
+		"exec redis-server --bind %s --port %d --protected-mode no --save '' --cluster-enabled yes --cluster-port %d")
+}
+
+// start runs the script, whose format takes the address to listen on, and a port for each %d.
 func (d *Database) start(ctx context.Context, sw software, scriptFormat string) (*Database, error) {
-	h, err := newHost(ctx, sw, 1)
+	h, err := newHost(ctx, sw, strings.Count(scriptFormat, "%d"))
 	if err != nil {
 		return nil, err
 	}
-	d.host, d.script = h, fmt.Sprintf(scriptFormat, h.bind, h.ports[0])
+	values := []any{h.bind}
+	for _, port := range h.ports {
+		values = append(values, port)
+	}
+	d.host, d.script = h, fmt.Sprintf(scriptFormat, values...)
 	if err := d.Start(ctx); err != nil {
 		return nil, errors.Join(err, h.Close())
 	}

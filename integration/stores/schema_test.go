@@ -94,9 +94,9 @@ func TestUnusableSchemaSaysWhatToDo(t *testing.T) {
 		refused("Migrate")
 
 		testdb.Migrated(t, db, cfg)
-		exec(t, db, "INSERT INTO surehop_version VALUES (2, 1)") // an additive change by a later release
+		exec(t, db, "INSERT INTO surehop_version VALUES (3, 1)") // an additive change by a later release
 		testdb.Migrated(t, db, cfg)
-		exec(t, db, "INSERT INTO surehop_version VALUES (3, 3)")
+		exec(t, db, "INSERT INTO surehop_version VALUES (4, 4)")
 		refused("upgrade")
 		if err := testdb.Store(t, db, cfg).Migrate(ctx); !errors.Is(err, outbox.ErrSchema) {
 			t.Errorf("Migrate of a newer schema returned %v", err)

@@ -26,13 +26,17 @@ var errNoAnswer = fmt.Errorf("no answer, or no free connection, in %v", storeTim
 // inbox runs a handler in the transaction that marks its messages. A group
 // shares one, and is split after a failure until the culprit is alone.
 type inbox[Tx any] struct {
-	store idempotency.TxStore[Tx]
+	store idempotency.GuardedStore[Tx]
 	call  func(context.Context, Tx, []*surehop.Delivery) error
 }
 
 // WithInbox returns a judge for a handler whose effects commit with the marks.
 func WithInbox[Tx any](rules Rules, store idempotency.TxStore[Tx], call func(context.Context, Tx, []*surehop.Delivery) error) *Judge {
-	return &Judge{Rules: rules, Purger: store, decide: (&inbox[Tx]{store: store, call: call}).decide}
+	guarded, isGuarded := store.(idempotency.GuardedStore[Tx])
+	if !isGuarded {
+		guarded = unguardedStore[Tx]{store}
+	}
+	return &Judge{Rules: rules, Purger: store, decide: (&inbox[Tx]{store: guarded, call: call}).decide}
 }
 
 // transaction is how far one try at a group got.
@@ -87,27 +91,31 @@ func (b *inbox[Tx]) try(ctx context.Context, w *Worker, items []*Item) (t transa
 	defer cancel(nil)
 	silence := time.AfterFunc(storeTimeout, func() { cancel(errNoAnswer) })
 	defer silence.Stop()
-	t.err = b.store.Transact(ctx, func(ctx context.Context, tx Tx) error {
+	group := idempotency.Group{Marks: marks, Batch: w.Batch}
+	t.err = b.store.TransactGuarded(ctx, group, func(ctx context.Context, tx Tx, guard idempotency.Guard) error {
 		silence.Stop()
 		defer silence.Reset(storeTimeout)
-		claims, err := b.store.MarkAll(ctx, tx, marks)
+		claims, err := guard.Mark(ctx)
 		if err != nil {
 			return err
 		}
 		t.claims = claims
-		fresh := make([]*Item, 0, len(items))
+		fresh, indexes := make([]*Item, 0, len(items)), make([]int, 0, len(items))
 		for i, it := range items {
 			if claims[i].State == idempotency.Acquired {
-				fresh = append(fresh, it)
+				fresh, indexes = append(fresh, it), append(indexes, i)
 			}
 		}
 		perCall := 1
 		if w.Batch {
-			perCall = len(items)
+			perCall = len(fresh)
 		}
 		call := func(ctx context.Context, deliveries []*surehop.Delivery) error { return b.call(ctx, tx, deliveries) }
-		for given := range slices.Chunk(fresh, perCall) {
-			if err := w.invoke(ctx, given, call); err != nil {
+		var given []*Item
+		handle := func() error { return w.invoke(ctx, given, call) }
+		for start := 0; start < len(fresh); start += perCall {
+			given = fresh[start : start+perCall]
+			if err := guard.Call(ctx, indexes[start:start+perCall], handle); err != nil {
 				t.failed = given
 				return err
 			}
@@ -123,6 +131,10 @@ func (b *inbox[Tx]) try(ctx context.Context, w *Worker, items []*Item) (t transa
 // recoverFrom deals with a transaction that did not certainly commit, and
 // returns as commit does.
 func (b *inbox[Tx]) recoverFrom(ctx context.Context, w *Worker, items []*Item, t transaction) bool {
+	ended, endedEarly := t.err.(*idempotency.EndedError) //nolint:errorlint // one that a handler wraps is about another transaction
+	if endedEarly && len(ended.Committed)+len(ended.Partial) > 0 {
+		return b.commit(ctx, w, settleCommitted(items, ended))
+	}
 	if ctx.Err() != nil {
 		return true
 	}
@@ -134,7 +146,8 @@ func (b *inbox[Tx]) recoverFrom(ctx context.Context, w *Worker, items []*Item, t
 	w.storeWorks()
 	_, named := namedFailures(t.err)
 	switch {
-	case fault == idempotency.Failed && named && w.Batch:
+	// After an early end, the failure of a named item may only be its consequence.
+	case fault == idempotency.Failed && named && w.Batch && (!endedEarly || len(items) == 1):
 		return b.commit(ctx, w, chargeFirstNamed(ctx, w, items, t.failed)...)
 	case fault == idempotency.Failed && len(items) == 1:
 		items[0].excuses = 0
@@ -148,6 +161,22 @@ func (b *inbox[Tx]) recoverFrom(ctx context.Context, w *Worker, items []*Item, t
 		items[0].wait()
 	}
 	return true
+}
+
+// settleCommitted gives verdicts to the items whose writes were committed, whole or
+// in part, although their transaction ended early. It returns the other items.
+func settleCommitted(items []*Item, ended *idempotency.EndedError) (rest []*Item) {
+	for i, it := range items {
+		switch {
+		case slices.Contains(ended.Committed, i):
+			it.Verdict = Verdict{Action: Handled}
+		case slices.Contains(ended.Partial, i): // whatever the handler asked for
+			it.Verdict = Verdict{Action: Park, Err: ended}
+		default:
+			rest = append(rest, it)
+		}
+	}
+	return rest
 }
 
 // chargeFirstNamed charges the first item that a batch handler named, and returns

@@ -50,20 +50,37 @@ func (driver) In(tx pgx.Tx) sqlcore.Conn {
 	return conn{tx}
 }
 
-func (d driver) Begin(ctx context.Context) (sqlcore.Transaction[pgx.Tx], error) {
-	tx, err := d.pool.Begin(ctx)
-	return transaction{tx}, err
+// Begin ignores the settings, of which PostgreSQL has none.
+func (d driver) Begin(ctx context.Context, _ sqlcore.Settings) (sqlcore.Transaction[pgx.Tx], error) {
+	held, err := d.pool.Acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	tx, err := held.Begin(ctx)
+	if err != nil {
+		held.Release()
+		return nil, err
+	}
+	return transaction{held, tx}, nil
 }
 
+// transaction keeps its connection even if the application ends tx, so that Watch
+// can read the connection's state.
 type transaction struct {
-	tx pgx.Tx
+	held *pgxpool.Conn
+	tx   pgx.Tx
 }
 
 func (t transaction) Tx() pgx.Tx {
 	return t.tx
 }
 
+func (t transaction) Watch() sqlcore.Watcher {
+	return sqlcore.Watcher{Ended: func() bool { return t.held.Conn().PgConn().TxStatus() == 'I' }}
+}
+
 func (t transaction) Commit(ctx context.Context) error {
+	defer t.held.Release()
 	err := t.tx.Commit(ctx)
 	reply, replied := errors.AsType[*pgconn.PgError](err)
 	if replied && reply.SeverityUnlocalized == "ERROR" || errors.Is(err, pgx.ErrTxCommitRollback) || errors.Is(err, pgx.ErrTxClosed) {
@@ -73,8 +90,9 @@ func (t transaction) Commit(ctx context.Context) error {
 }
 
 func (t transaction) Rollback(ctx context.Context) error {
+	defer t.held.Release()
 	if err := t.tx.Rollback(ctx); !errors.Is(err, pgx.ErrTxClosed) {
 		return err
 	}
-	return nil
+	return sqlcore.ErrTxClosed
 }

@@ -18,7 +18,7 @@ import (
 // Config describes a Store. The zero value is ready to use.
 type Config struct {
 	// Schema is the existing schema that holds the tables. The default is the
-	// connection's.
+	// connection's, which is the first of its search_path.
 	Schema string
 	// TablePrefix starts each table's name. It takes up to 40 lower-case letters,
 	// digits and underscores. The default is "surehop_".
@@ -37,6 +37,7 @@ type Config struct {
 //	SchemaSQL() string        the same statements, for a migration tool
 //	Check(ctx) error          whether this release can use the tables
 //	Transact(ctx, fn) error   runs fn in a transaction, and wakes relays after the commit
+//	MoveVHost(ctx, from, to)  gives the outbox and the marks of one vhost to another
 type Store struct {
 	*core
 }
@@ -44,9 +45,9 @@ type Store struct {
 type core = sqlcore.Store[pgx.Tx]
 
 var (
-	_ outbox.Store[pgx.Tx]        = (*Store)(nil)
-	_ idempotency.TxStore[pgx.Tx] = (*Store)(nil)
-	_ idempotency.Store           = (*Store)(nil)
+	_ outbox.Store[pgx.Tx]             = (*Store)(nil)
+	_ idempotency.GuardedStore[pgx.Tx] = (*Store)(nil)
+	_ idempotency.Store                = (*Store)(nil)
 )
 
 // New returns a store in pool, which stays the caller's to close. It does no I/O.

@@ -10,13 +10,13 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/surehop/surehop/idempotency"
 	"github.com/surehop/surehop/store/internal/await"
-	"github.com/surehop/surehop/store/internal/markkey"
 )
 
 // Config describes a Store. The zero value is ready to use.
@@ -31,6 +31,8 @@ type Config struct {
 type Store struct {
 	client redis.UniversalClient
 	cfg    Config
+	// registrations maps the name of a vhost to its last known registration.
+	registrations sync.Map
 }
 
 var _ idempotency.Store = (*Store)(nil)
@@ -69,25 +71,6 @@ var (
 		if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end
 		return ''`)
 )
-
-// Claim takes a key that is unknown, whose lease ran out, or that owner already
-// holds.
-func (s *Store) Claim(ctx context.Context, key idempotency.Key, owner idempotency.Owner, lease time.Duration) (idempotency.Claim, error) {
-	value, err := s.run(ctx, claim, key, owner, lease, "")
-	switch {
-	case err != nil:
-		return idempotency.Claim{}, err
-	case value == string(owner[:]):
-		return idempotency.Claim{State: idempotency.Acquired}, nil
-	case len(value) == len(owner):
-		return idempotency.Claim{State: idempotency.Busy}, nil
-	}
-	digest, err := strconv.ParseUint(value[min(len(owner), len(value)):], 16, 64)
-	if err != nil {
-		return idempotency.Claim{}, fmt.Errorf("redisstore: the value at %q is not a mark", s.keyOf(key))
-	}
-	return idempotency.Claim{State: idempotency.Done, Digest: idempotency.Digest(digest)}, nil
-}
 
 // Renew extends owner's lease, or returns idempotency.ErrLeaseLost.
 func (s *Store) Renew(ctx context.Context, key idempotency.Key, owner idempotency.Owner, lease time.Duration) error {
@@ -131,8 +114,8 @@ func (s *Store) Check(ctx context.Context) error {
 	return nil
 }
 
-func (s *Store) keyOf(key idempotency.Key) string {
-	return s.cfg.KeyPrefix + string(markkey.Of(key))
+func (s *Store) keyOf(stored []byte) string {
+	return s.cfg.KeyPrefix + string(stored)
 }
 
 func (s *Store) runAsOwner(ctx context.Context, script *redis.Script, key idempotency.Key, owner idempotency.Owner, ttl time.Duration, digest string) error {
@@ -144,12 +127,22 @@ func (s *Store) runAsOwner(ctx context.Context, script *redis.Script, key idempo
 }
 
 func (s *Store) run(ctx context.Context, script *redis.Script, key idempotency.Key, owner idempotency.Owner, ttl time.Duration, digest string) (string, error) {
-	millis := (ttl - 1).Milliseconds() + 1
-	value, err := await.Call(ctx, func() (string, error) {
-		return script.Run(ctx, s.client, []string{s.keyOf(key)}, owner[:], millis, digest).Text()
-	})
+	known, err := s.lookUp(ctx, key.VHost)
+	if err != nil {
+		return "", err
+	}
+	return s.eval(ctx, script, s.keyOf(known.spaces.Key(key)), owner[:], millis(ttl), digest)
+}
+
+func (s *Store) eval(ctx context.Context, script *redis.Script, key string, args ...any) (string, error) {
+	value, err := await.Call(ctx, func() (string, error) { return script.Run(ctx, s.client, []string{key}, args...).Text() })
 	if err != nil {
 		return "", fmt.Errorf("redisstore: %w", err)
 	}
 	return value, nil
+}
+
+// millis rounds d up to the unit of a time to live.
+func millis(d time.Duration) int64 {
+	return (d - 1).Milliseconds() + 1
 }

@@ -42,6 +42,16 @@ func Example_inbox() {
 	}
 }
 
+func Example_moveVHost() {
+	store, err := sqlstore.New(db, sqlstore.Config{Dialect: sqlstore.Postgres})
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := store.MoveVHost(ctx, "/", "shop"); err != nil {
+		log.Fatal(err)
+	}
+}
+
 func Example_schemaSQL() {
 	store, err := sqlstore.New(db, sqlstore.Config{Dialect: sqlstore.MySQL, Schema: "shop", TablePrefix: "mq_"})
 	if err != nil {

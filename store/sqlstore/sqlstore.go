@@ -49,6 +49,7 @@ type Config struct {
 //	SchemaSQL() string        the same statements, for a migration tool
 //	Check(ctx) error          whether this release can use the tables
 //	Transact(ctx, fn) error   runs fn in a transaction, and wakes relays after the commit
+//	MoveVHost(ctx, from, to)  gives the outbox and the marks of one vhost to another
 type Store struct {
 	*core
 }
@@ -56,9 +57,9 @@ type Store struct {
 type core = sqlcore.Store[*sql.Tx]
 
 var (
-	_ outbox.Store[*sql.Tx]        = (*Store)(nil)
-	_ idempotency.TxStore[*sql.Tx] = (*Store)(nil)
-	_ idempotency.Store            = (*Store)(nil)
+	_ outbox.Store[*sql.Tx]             = (*Store)(nil)
+	_ idempotency.GuardedStore[*sql.Tx] = (*Store)(nil)
+	_ idempotency.Store                 = (*Store)(nil)
 )
 
 // New returns a store in db, which stays the caller's to close. It does no I/O.
@@ -70,7 +71,7 @@ func New(db *sql.DB, cfg Config) (*Store, error) {
 	if !known {
 		return nil, fmt.Errorf("sqlstore: Config.Dialect is %q; it must be %q, %q or %q", cfg.Dialect, Postgres, MySQL, SQLite)
 	}
-	store, err := sqlcore.New(driver{conn{db}, db}, dialect, sqlcore.Config{
+	store, err := sqlcore.New(driver{conn{db}, db, cfg.Dialect}, dialect, sqlcore.Config{
 		Schema: cfg.Schema, TablePrefix: cfg.TablePrefix, Retention: cfg.Retention, LockTimeout: cfg.LockTimeout,
 	})
 	if err != nil {

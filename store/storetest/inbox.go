@@ -25,6 +25,10 @@ func Inbox[Tx any](t *testing.T, open Open[idempotency.TxStore[Tx]]) {
 		{name: "ConcurrentCopiesTakeEffectOnce", run: concurrentCopiesTakeEffectOnce[Tx]},
 		{name: "WaitThatRunsOutIsAConflict", settings: Settings{LockTimeout: 10 * short}, run: waitThatRunsOutIsAConflict[Tx]},
 		{name: "KeysAreBytes", run: inboxKeysAreBytes[Tx]},
+		{name: "MarksBelongToTheirVHost", run: func(t *testing.T, store idempotency.TxStore[Tx]) {
+			marksBelongToTheirVHost(t, store, marking(t, store))
+		}},
+		{name: "JoinedConflictIsAConflict", settings: Settings{LockTimeout: 10 * short}, run: joinedConflictIsAConflict[Tx]},
 		{name: "MarksExpire", settings: Settings{Retention: short}, run: inboxMarksExpire[Tx]},
 	})
 }
@@ -137,9 +141,10 @@ func concurrentCopiesTakeEffectOnce[Tx any](t *testing.T, store idempotency.TxSt
 	equal(t, "effects", effects.Load(), count)
 }
 
-func waitThatRunsOutIsAConflict[Tx any](t *testing.T, store idempotency.TxStore[Tx]) {
-	mark, rollBack := markOf("id", 1), errors.New("roll back")
-	var waited error
+// waitForOpenMark returns the error of a transaction that needs the mark of an open one.
+func waitForOpenMark[Tx any](t *testing.T, store idempotency.TxStore[Tx], mark idempotency.Mark) (waited error) {
+	t.Helper()
+	rollBack := errors.New("roll back")
 	eventually(t, "the first copy to be marked", func() bool {
 		_, err := tryMarks(t.Context(), store, func() error {
 			_, waited = tryMarks(t.Context(), store, commit, mark)
@@ -150,8 +155,21 @@ func waitThatRunsOutIsAConflict[Tx any](t *testing.T, store idempotency.TxStore[
 	if waited == nil {
 		t.Fatal("a second copy committed while the first was open")
 	}
+	return waited
+}
+
+func waitThatRunsOutIsAConflict[Tx any](t *testing.T, store idempotency.TxStore[Tx]) {
+	mark := markOf("id", 1)
+	waited := waitForOpenMark(t, store, mark)
 	equal(t, "fault of "+waited.Error(), store.Classify(waited), idempotency.Conflict)
 	equal(t, "claim after both failed", commitMarks(t, store, mark)[0], acquired)
+}
+
+func joinedConflictIsAConflict[Tx any](t *testing.T, store idempotency.TxStore[Tx]) {
+	conflict := waitForOpenMark(t, store, markOf("id", 1))
+	for _, err := range []error{errors.Join(io.EOF, conflict), errors.Join(conflict, io.EOF)} {
+		equal(t, "fault of "+err.Error(), store.Classify(err), idempotency.Conflict)
+	}
 }
 
 func inboxKeysAreBytes[Tx any](t *testing.T, store idempotency.TxStore[Tx]) {

@@ -20,6 +20,8 @@ func Leases(t *testing.T, open Open[idempotency.Store]) {
 		{name: "RenewSetsTheEnd", run: renewSetsTheEnd},
 		{name: "OneOfManyClaimsWins", run: oneOfManyClaimsWins},
 		{name: "KeysAreBytes", run: leaseKeysAreBytes},
+		{name: "MarksBelongToTheirVHost", run: func(t *testing.T, store idempotency.Store) { marksBelongToTheirVHost(t, store, leasing(t, store)) }},
+		{name: "OneClaimWinsInEachNewVHost", run: racingClaimsInNewVHosts},
 		{name: "MarksExpire", settings: Settings{Retention: short}, run: leaseMarksExpire},
 	})
 }

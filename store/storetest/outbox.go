@@ -26,7 +26,8 @@ type OutboxStore[Tx any] interface {
 func Outbox[Tx any](t *testing.T, open Open[OutboxStore[Tx]]) {
 	erased := func(t *testing.T, settings Settings) box {
 		store := open(t, settings)
-		return box{store.OutboxTable(), t, func(due time.Time, records []outbox.Record, result error) error {
+		m, _ := store.(mover)
+		return box{store.OutboxTable(), t, m, func(due time.Time, records []outbox.Record, result error) error {
 			return store.Transact(t.Context(), func(ctx context.Context, tx Tx) error {
 				return cmp.Or(store.Append(ctx, tx, due, records), result)
 			})
@@ -43,6 +44,7 @@ func Outbox[Tx any](t *testing.T, open Open[OutboxStore[Tx]]) {
 		{name: "DueRecordsArePromotedOnce", run: dueRecordsArePromotedOnce},
 		{name: "RelaysDivideTheShares", run: relaysDivideTheShares},
 		{name: "SilentRelayLosesItsShares", run: silentRelayLosesItsShares},
+		{name: "OutboxBelongsToItsFirstVHost", run: outboxBelongsToItsFirstVHost},
 	})
 }
 
@@ -50,7 +52,8 @@ func Outbox[Tx any](t *testing.T, open Open[OutboxStore[Tx]]) {
 type box struct {
 	outbox.Table
 
-	t *testing.T
+	t     *testing.T
+	mover mover // nil if the store is none
 	// transact appends records, and then ends the transaction with result.
 	transact func(due time.Time, records []outbox.Record, result error) error
 }

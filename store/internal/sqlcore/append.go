@@ -17,6 +17,13 @@ const maxBytesPerStatement = 1 << 20
 func (s *Store[Tx]) Append(ctx context.Context, tx Tx, due time.Time, records []outbox.Record) error {
 	s.appends.Add(1)
 	in, to := s.in(tx), s.destinationOf(due)
+	// With one writer the check comes last, because a transaction that has read
+	// cannot wait for the write lock.
+	if s.writer == nil {
+		if err := s.checkForAppend(ctx, in); err != nil {
+			return err
+		}
+	}
 	for len(records) > 0 {
 		template, args, count := insertRecords(to, records)
 		if err := s.insert(ctx, in, template, args); err != nil {
@@ -24,8 +31,11 @@ func (s *Store[Tx]) Append(ctx context.Context, tx Tx, due time.Time, records []
 		}
 		records = records[count:]
 	}
-	// The check uses tx because the pool may have no other connection. It comes
-	// last because in SQLite a transaction that has read cannot wait to write.
+	return s.checkForAppend(ctx, in)
+}
+
+// checkForAppend uses the caller's transaction, because the pool may have no other connection.
+func (s *Store[Tx]) checkForAppend(ctx context.Context, in session) error {
 	if s.appendChecked.Load() || s.checked.Load() {
 		return nil
 	}

@@ -25,6 +25,8 @@ type Dialect struct {
 	//	{on conflict}        starts the assignments for an insert whose id exists
 	//	{for update}         locks the rows that a query returns
 	//	{latest}             makes a query see rows newer than its transaction
+	//	{replicated}         a test that is always true, and makes the commit wait until the
+	//	                     synchronous standby has all that the query saw
 	//	{share bit}          1 shifted left by the share of the row's lane
 	//	{lane is free}       no row in the lane of row o is held
 	//	{by key}             after a table name: use the primary key
@@ -42,10 +44,30 @@ type Dialect struct {
 	// planByKey, if set, is limitIdling for a transaction that reads or changes
 	// rows of the outbox.
 	planByKey []string
-	// markStart and confirmStart enclose an application's work where the database
-	// can roll a transaction back and still answer its commit with success.
-	// confirmStart then fails.
-	markStart, confirmStart []string
+	// planLoad is planByKey for a transaction whose commit must wait for the standby.
+	planLoad []string
+
+	// readCommitted, if set, hides uncommitted rows from the next transaction. A
+	// session's default may show them.
+	readCommitted string
+	// selectAutocommit, if set, returns 0 if a statement does not commit by itself.
+	selectAutocommit string
+	// noAutocommit, if set, keeps the statements that follow the end of a
+	// transaction from committing by themselves.
+	noAutocommit Settings
+	// After refuseCommit, if set, a commit fails and rolls back until allowCommit.
+	refuseCommit, allowCommit string
+	// A dialect has one of two ways to find that a transaction has ended.
+	// missingSavepoint is the code for a savepoint that does not exist, and
+	// selectIfWritten returns a row if the current transaction has changed any.
+	missingSavepoint, selectIfWritten string
+
+	// awaitStandby, if set, returns a row if commits wait for a standby, and then
+	// waits for it. listStandbys returns a row for each one that is connected.
+	awaitStandby, listStandbys string
+	// selectOtherSchema, if set, returns the schema of the tables and that of the
+	// connection, if they differ.
+	selectOtherSchema string
 
 	// lockMigration starts a migration's transaction, and lets one run at a time.
 	lockMigration []string

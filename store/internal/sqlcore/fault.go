@@ -20,15 +20,29 @@ type faultError struct {
 func (e *faultError) Error() string { return e.cause.Error() }
 func (e *faultError) Unwrap() error { return e.cause }
 
-// Classify says whose fault an error from Transact is, by the database's codes.
+// Classify says whose fault an error from Transact is, by the database's codes. Of
+// joined errors, the one that blames the message least decides.
 func (s *Store[Tx]) Classify(err error) idempotency.Fault {
-	if known, ok := errors.AsType[*faultError](err); ok {
-		return known.fault
+	fault := idempotency.Failed
+	switch e := err.(type) { //nolint:errorlint // errors.As would stop at the first match.
+	case nil:
+		return fault
+	case *faultError:
+		return e.fault
+	case interface{ Unwrap() error }:
+		fault = s.Classify(e.Unwrap())
+	case interface{ Unwrap() []error }:
+		for _, wrapped := range e.Unwrap() {
+			fault = max(fault, s.Classify(wrapped))
+		}
+	}
+	if _, decided := errors.AsType[*faultError](err); decided {
+		return fault
 	}
 	if errors.Is(err, driver.ErrBadConn) {
 		return idempotency.Unavailable
 	}
-	return s.dialect.fault(s.dialect.code(err))
+	return max(fault, s.dialect.fault(s.dialect.code(err)))
 }
 
 // storeFault describes the failure of a step that no message is to blame for.

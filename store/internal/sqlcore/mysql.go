@@ -17,6 +17,7 @@ var MySQL = &Dialect{
 		"{on conflict}":  "ON DUPLICATE KEY UPDATE",
 		"{for update}":   "FOR UPDATE",
 		"{latest}":       "LOCK IN SHARE MODE",
+		"{replicated}":   "1",
 		"{share bit}":    "(1 << (lane & 31))",
 		"{lane is free}": "lane NOT IN (SELECT /*+ SUBQUERY(MATERIALIZATION) */ lane FROM {outbox} FORCE INDEX (held) WHERE held_until > {now})",
 		// On a small table MySQL prefers a scan, which locks every row and gap, and
@@ -28,10 +29,12 @@ var MySQL = &Dialect{
 		"{delete inbox}":     "DELETE {inbox} FROM {inbox} FORCE INDEX (PRIMARY)",
 	},
 
-	// A deadlock rolls back everything, and the connection carries on outside a
-	// transaction. A handler that ignored the error would seem to have committed.
-	markStart:    []string{"SAVEPOINT surehop"},
-	confirmStart: []string{"RELEASE SAVEPOINT surehop"},
+	readCommitted:    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
+	selectAutocommit: "SELECT @@autocommit",
+	// A deadlock rolls back the transaction and a DDL statement commits it. In both
+	// cases the connection accepts further statements.
+	noAutocommit:     Settings{Set: []string{"SET autocommit = 0"}, Reset: []string{"SET autocommit = 1"}},
+	missingSavepoint: "1305",
 
 	versionTable: `CREATE TABLE IF NOT EXISTS {version} (
   version       INT PRIMARY KEY,
@@ -77,6 +80,12 @@ var MySQL = &Dialect{
 ) ENGINE = InnoDB`,
 		insertShares,
 		insertVersion1,
+	}, {
+		`CREATE TABLE IF NOT EXISTS {vhosts} (
+  id   BIGINT PRIMARY KEY,
+  name VARBINARY(255) NOT NULL
+) ENGINE = InnoDB`,
+		insertVersion2,
 	}},
 
 	code: func(err error) string {

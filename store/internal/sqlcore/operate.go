@@ -18,7 +18,7 @@ func (t table[Tx]) Backlog(ctx context.Context) (outbox.Backlog, error) {
 			FROM (SELECT id FROM ` + table + ` ORDER BY id LIMIT ?) counted)`
 	}
 	type measures struct{ pending, scheduled, parked, oldest int64 }
-	rows, err := readByKey(ctx, t.Store,
+	rows, err := readByKey(ctx, t.Store, t.byKey(),
 		func(m *measures) []any { return []any{&m.pending, &m.scheduled, &m.parked, &m.oldest} },
 		`SELECT `+count("{outbox}")+`, `+count("{scheduled}")+`,
 			(SELECT COUNT(*) FROM (SELECT id FROM {outbox} WHERE held_until = `+parked+` LIMIT ?) counted),
@@ -38,7 +38,7 @@ func (t table[Tx]) Backlog(ctx context.Context) (outbox.Backlog, error) {
 }
 
 func (t table[Tx]) Parked(ctx context.Context, after int64, limit int) ([]outbox.Stored, error) {
-	found, err := readByKey(ctx, t.Store,
+	found, err := readByKey(ctx, t.Store, t.byKey(),
 		func(r *storedRow) []any { return []any{&r.row, &r.addedAt, &r.attempts, &r.envelope, &r.lastError} },
 		`SELECT id, added_at, attempts, envelope, last_error FROM {outbox}
 		WHERE held_until = `+parked+` AND id > ? ORDER BY id LIMIT ?`, after, limit)

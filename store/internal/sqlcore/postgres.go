@@ -2,7 +2,20 @@ package sqlcore
 
 import "errors"
 
-const postgresLimitIdling = `SELECT set_config('idle_in_transaction_session_timeout', '5s', true)`
+const (
+	postgresLimitIdling = `SELECT set_config('idle_in_transaction_session_timeout', '5s', true)`
+	// An outbox changes between empty and huge faster than its statistics do, and a
+	// plan that was cached while it was empty would scan all of it for each batch.
+	postgresPlanByKey = postgresLimitIdling + `,
+		set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+		set_config('enable_sort', 'off', true), set_config('jit', 'off', true),
+		set_config('max_parallel_workers_per_gather', '0', true)`
+
+	postgresHasStandby = `current_setting('synchronous_standby_names') <> '' AND current_setting('synchronous_commit') NOT IN ('off', 'local')`
+	// Only a transaction that wrote to the log waits for the standby. An empty message
+	// is such a write, and needs no table, lock or privilege.
+	postgresWriteToLog = `pg_logical_emit_message(true, 'surehop', ''::text) IS NOT NULL`
+)
 
 // Postgres is the dialect of PostgreSQL.
 var Postgres = &Dialect{
@@ -18,6 +31,7 @@ var Postgres = &Dialect{
 		"{on conflict}": "ON CONFLICT (id) DO UPDATE SET",
 		"{for update}":  "FOR UPDATE",
 		"{latest}":      "",
+		"{replicated}":  "(SELECT CASE WHEN " + postgresHasStandby + " THEN " + postgresWriteToLog + " ELSE true END)",
 		"{share bit}":   "(1::bigint << (lane & 31)::int)",
 		// The first half runs once and nearly always settles it. The second is an
 		// index probe for each row, however wrong the planner's estimates are.
@@ -30,13 +44,22 @@ var Postgres = &Dialect{
 	},
 
 	limitIdling: []string{postgresLimitIdling},
-	// An outbox swings between empty and huge faster than its statistics, and a
-	// plan cached while it was empty would scan all of it for each batch. A delete
-	// need not wait for the disk: losing one only repeats a message.
-	planByKey: []string{postgresLimitIdling + `,
-		set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
-		set_config('enable_sort', 'off', true), set_config('jit', 'off', true),
-		set_config('max_parallel_workers_per_gather', '0', true), set_config('synchronous_commit', 'off', true)`},
+	// A delete need not wait for the disk or the standby: losing one only repeats a message.
+	planByKey: []string{postgresPlanByKey + `, set_config('synchronous_commit', 'off', true)`},
+	planLoad:  []string{postgresPlanByKey},
+
+	// A commit runs the query of an open WITH HOLD cursor, and this one fails. The
+	// call of random keeps it from failing earlier, when it is planned.
+	refuseCommit: `DECLARE surehop_guard NO SCROLL CURSOR WITH HOLD FOR
+		SELECT ('a handler must not commit a transaction that other messages share' || left(random()::text, 0))::integer`,
+	allowCommit:     `CLOSE surehop_guard`,
+	selectIfWritten: `SELECT 1 WHERE txid_current_if_assigned() IS NOT NULL`,
+
+	awaitStandby: `SELECT 1 WHERE CASE WHEN ` + postgresHasStandby + ` THEN ` + postgresWriteToLog + ` END`,
+	// A user without pg_read_all_stats sees the rows, but not their state.
+	listStandbys: `SELECT 1 FROM pg_stat_replication WHERE COALESCE(sync_state IN ('sync', 'quorum'), true)`,
+	selectOtherSchema: `SELECT n.nspname::text, current_schema()::text FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+		WHERE c.oid = to_regclass('{version}') AND n.nspname <> current_schema()`,
 
 	lockMigration: []string{
 		"SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
@@ -87,6 +110,12 @@ var Postgres = &Dialect{
 		`CREATE INDEX IF NOT EXISTS {prefix}inbox_expiry ON {inbox} (expires_at)`,
 		insertShares,
 		insertVersion1,
+	}, {
+		`CREATE TABLE IF NOT EXISTS {vhosts} (
+  id   bigint PRIMARY KEY,
+  name bytea NOT NULL
+)`,
+		insertVersion2,
 	}},
 
 	code: func(err error) string {

@@ -11,13 +11,14 @@ import (
 	"github.com/surehop/surehop/outbox"
 )
 
-// The statements that end version 1 in every dialect.
+// The statements that all dialects share.
 const (
 	insertShares = `{insert new} {shares} (id) VALUES
   (0), (1), (2), (3), (4), (5), (6), (7), (8), (9), (10), (11), (12), (13), (14), (15),
   (16), (17), (18), (19), (20), (21), (22), (23), (24), (25), (26), (27), (28), (29), (30), (31)
 {end}`
 	insertVersion1 = `{insert new} {version} (version, oldest_reader) VALUES (1, 1) {end}`
+	insertVersion2 = `{insert new} {version} (version, oldest_reader) VALUES (2, 1) {end}`
 )
 
 // version is the state of a schema. Releases that know oldestReader can use it,
@@ -38,7 +39,7 @@ func readVersion(ctx context.Context, s session) (version, error) {
 // Migrate creates the store's tables or brings them up to date. Any number of
 // instances may call it at once. If there is nothing to do, it only reads.
 func (s *Store[Tx]) Migrate(ctx context.Context) error {
-	if err := s.Check(ctx); !errors.Is(err, outbox.ErrSchema) {
+	if err := s.Check(ctx); !errors.Is(err, errNotMigrated) {
 		return err
 	}
 	if err := s.migrate(ctx); err != nil {
@@ -54,7 +55,7 @@ func (s *Store[Tx]) migrate(ctx context.Context) error {
 			return err
 		}
 	}
-	return s.writeAll(ctx, slices.Concat(d.lockMigration, []string{d.versionTable}), func(tx session) error {
+	return s.transactOwn(ctx, txOptions{opening: slices.Concat(d.lockMigration, []string{d.versionTable})}, func(tx session) error {
 		found, err := readVersion(ctx, tx)
 		if err != nil {
 			return err
@@ -64,7 +65,8 @@ func (s *Store[Tx]) migrate(ctx context.Context) error {
 }
 
 // SchemaSQL returns the statements that Migrate runs on an empty database, as
-// a script for a migration tool of your own. It does no I/O.
+// a script for a migration tool of your own. The script also updates older tables,
+// because each statement is safe to repeat. It does no I/O.
 func (s *Store[Tx]) SchemaSQL() string {
 	var script strings.Builder
 	write := func(template string) {
@@ -88,7 +90,14 @@ func (s *Store[Tx]) Check(ctx context.Context) error {
 		if err := s.pool().execAll(ctx, s.dialect.setUp); err != nil {
 			return s.storeFault("set up the database", err)
 		}
-		err := s.checkIn(ctx, s.pool())
+		if query := s.dialect.selectAutocommit; query != "" {
+			autocommit, err := collect(ctx, s.pool(), oneColumn[int64], query)
+			if err != nil {
+				return s.storeFault("read the connection's settings", err)
+			}
+			s.manualCommit.Store(autocommit[0] == 0)
+		}
+		err := s.readCommitted(ctx, func(in session) error { return s.checkIn(ctx, in) })
 		s.checked.Store(err == nil)
 		return err
 	})
@@ -102,26 +111,49 @@ func (s *Store[Tx]) ready(ctx context.Context) error {
 }
 
 func (s *Store[Tx]) checkIn(ctx context.Context, in session) error {
+	if err := s.checkSearchPath(ctx, in); err != nil {
+		return err
+	}
 	found, err := readVersion(ctx, in)
 	switch known := len(s.dialect.migrations); {
 	case err != nil:
 		return s.storeFault("read the schema's version", s.explainMissing(err))
 	case found.current < known:
-		return schemaError("it has version %d and this release needs %d; %s", found.current, known, howToMigrate)
+		return schemaError("it has version %d and this release needs %d; %w", found.current, known, errNotMigrated)
 	case found.oldestReader > known:
 		return schemaError("it has version %d and this release knows only %d; upgrade Surehop", found.current, known)
 	}
 	return nil
 }
 
-const howToMigrate = "call the store's Migrate, run `surehop migrate`, or apply the store's SchemaSQL"
+// checkSearchPath refuses tables that lie later in the search path than the schema
+// in which this connection would create them. Nothing in the database says whether
+// they are this service's or another's.
+func (s *Store[Tx]) checkSearchPath(ctx context.Context, in session) error {
+	if s.cfg.Schema != "" || s.dialect.selectOtherSchema == "" {
+		return nil
+	}
+	type schemas struct{ tables, connection string }
+	found, err := collect(ctx, in, func(s *schemas) []any { return []any{&s.tables, &s.connection} }, s.dialect.selectOtherSchema)
+	if err != nil {
+		return s.storeFault("find the tables' schema", err)
+	}
+	if len(found) == 0 {
+		return nil
+	}
+	return schemaError("the search_path leads to tables in the schema %[1]q, which may be another service's; "+
+		"set the store's Config.Schema to %[2]q for tables of its own, or to %[1]q if those are its own", found[0].tables, found[0].connection)
+}
+
+// errNotMigrated ends the errors that Migrate can resolve.
+var errNotMigrated = errors.New("call the store's Migrate, run `surehop migrate`, or apply the store's SchemaSQL")
 
 // explainMissing adds the remedy to an error about a missing table.
 func (s *Store[Tx]) explainMissing(err error) error {
 	if s.dialect.code(err) != s.dialect.missingTable {
 		return err
 	}
-	return schemaError("%w; %s", err, howToMigrate)
+	return schemaError("%w; %w", err, errNotMigrated)
 }
 
 func schemaError(format string, args ...any) error {

@@ -20,6 +20,11 @@ type shareRow struct {
 }
 
 func (t table[Tx]) Lease(ctx context.Context, request outbox.LeaseRequest) (outbox.Lease, error) {
+	if request.VHost != "" {
+		if err := t.claimOutbox(ctx, request.VHost); err != nil {
+			return outbox.Lease{}, err
+		}
+	}
 	if err := t.heartbeat(ctx, request); err != nil {
 		return outbox.Lease{}, err
 	}

@@ -18,6 +18,7 @@ var SQLite = &Dialect{
 		"{on conflict}":      "ON CONFLICT (id) DO UPDATE SET",
 		"{for update}":       "",
 		"{latest}":           "",
+		"{replicated}":       "1",
 		"{share bit}":        "(1 << (lane & 31))",
 		"{lane is free}":     "lane NOT IN (SELECT lane FROM {outbox} WHERE held_until > {now})",
 		"{by key}":           "",
@@ -29,6 +30,8 @@ var SQLite = &Dialect{
 	// In any other journal mode a relay's reads would make commits fail.
 	setUp:          []string{"PRAGMA journal_mode = WAL"},
 	lockForWriting: "DELETE FROM {version} WHERE 0",
+
+	missingSavepoint: "1",
 
 	versionTable: `CREATE TABLE IF NOT EXISTS {version} (
   version       INTEGER PRIMARY KEY,
@@ -75,6 +78,12 @@ var SQLite = &Dialect{
 		`CREATE INDEX IF NOT EXISTS {prefix}inbox_expiry ON {inbox} (expires_at)`,
 		insertShares,
 		insertVersion1,
+	}, {
+		`CREATE TABLE IF NOT EXISTS {vhosts} (
+  id   INTEGER PRIMARY KEY,
+  name BLOB NOT NULL
+)`,
+		insertVersion2,
 	}},
 
 	code: func(err error) string {

@@ -27,7 +27,7 @@ func newStatements(d *Dialect, cfg Config) *statements {
 		qualifier = d.schemaQuote + cfg.Schema + d.schemaQuote + "."
 	}
 	names := []string{"{prefix}", cfg.TablePrefix, "{now}", d.now}
-	for _, table := range []string{"version", "outbox", "scheduled", "relays", "shares", "inbox"} {
+	for _, table := range []string{"version", "outbox", "scheduled", "relays", "shares", "inbox", "vhosts"} {
 		names = append(names, "{"+table+"}", qualifier+cfg.TablePrefix+table)
 	}
 	var words []string

@@ -4,7 +4,6 @@ package sqlcore
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"regexp"
@@ -12,38 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 )
-
-// Conn runs statements, on a pool or in a transaction.
-type Conn interface {
-	// Exec returns the number of rows affected.
-	Exec(ctx context.Context, query string, args []any) (int64, error)
-	// Query calls each for every row.
-	Query(ctx context.Context, query string, args []any, each func(Row) error) error
-}
-
-// Row is the current row of a result.
-type Row interface {
-	Scan(dest ...any) error
-}
-
-// Driver is a pool whose transactions have type Tx.
-type Driver[Tx any] interface {
-	Conn
-	Begin(ctx context.Context) (Transaction[Tx], error)
-	In(tx Tx) Conn
-}
-
-// Transaction is an open transaction, which one call of Commit or Rollback ends.
-type Transaction[Tx any] interface {
-	Tx() Tx
-	// Commit wraps ErrNotCommitted if it fails while the connection is sound.
-	Commit(ctx context.Context) error
-	// Rollback fails only if the connection is broken.
-	Rollback(ctx context.Context) error
-}
-
-// ErrNotCommitted marks a commit that was refused, as opposed to unanswered.
-var ErrNotCommitted = errors.New("the commit was refused")
 
 // Config is the settings that all SQL stores have; see sqlstore.Config.
 type Config struct {
@@ -81,15 +48,15 @@ func (c Config) validate(d *Dialect) error {
 	return nil
 }
 
-// Store implements outbox.Store, idempotency.Store and idempotency.TxStore.
+// Store implements outbox.Store, idempotency.Store and idempotency.GuardedStore.
 type Store[Tx any] struct {
 	driver     Driver[Tx]
 	dialect    *Dialect
 	cfg        Config
 	statements *statements
 
-	// writer is the turn to write, on a database with one writer; otherwise nil.
-	// It queues this process's writers, which the database would leave to poll.
+	// writer is a lock that queues this process's writers on a database that allows
+	// only one. Without it they would poll. It is nil for other databases.
 	writer chan struct{}
 	// checked is set once the schema has been found usable.
 	checked atomic.Bool
@@ -98,6 +65,12 @@ type Store[Tx any] struct {
 	appendChecked atomic.Bool
 	// appends counts calls of Append, so that Transact knows when to wake relays.
 	appends atomic.Uint64
+	// manualCommit says that the pool's connections have autocommit off.
+	manualCommit atomic.Bool
+	// spaces maps the name of a vhost to its markkey.Spaces.
+	spaces sync.Map
+	// The timers of applications' transactions, of loads, and of single statements.
+	txTimer, loadTimer, statementTimer commitTimer
 
 	wakeMu sync.Mutex
 	woken  chan struct{} // guarded by wakeMu; nil while nobody listens

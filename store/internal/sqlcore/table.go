@@ -45,7 +45,7 @@ func (s *Store[Tx]) wake() {
 }
 
 func (t table[Tx]) List(ctx context.Context, shares outbox.Shares, skip []int64, limit int) ([]outbox.Entry, error) {
-	return readByKey(ctx, t.Store, func(e *outbox.Entry) []any { return []any{&e.Row, &e.Lane, &e.Size} },
+	return readByKey(ctx, t.Store, t.byKey(), func(e *outbox.Entry) []any { return []any{&e.Row, &e.Lane, &e.Size} },
 		`SELECT id, lane, size FROM {outbox} o {by key}
 		WHERE ({share bit} & ?) <> 0 AND lane {not in} AND {lane is free} ORDER BY id LIMIT ?`,
 		int64(shares), numbers(skip), limit)
@@ -69,9 +69,9 @@ func toStored(rows []storedRow) []outbox.Stored {
 }
 
 func (t table[Tx]) Load(ctx context.Context, rows []int64) ([]outbox.Stored, error) {
-	found, err := readByKey(ctx, t.Store,
+	found, err := readByKey(ctx, t.Store, txOptions{opening: t.dialect.planLoad, timer: &t.loadTimer},
 		func(r *storedRow) []any { return []any{&r.row, &r.addedAt, &r.attempts, &r.envelope, &r.body} },
-		`SELECT id, added_at, attempts, envelope, body FROM {outbox} {by key} WHERE {id in}`, numbers(rows))
+		`SELECT id, added_at, attempts, envelope, body FROM {outbox} {by key} WHERE {id in} AND {replicated}`, numbers(rows))
 	return toStored(found), err
 }
 
@@ -111,7 +111,7 @@ func (t table[Tx]) Promote(ctx context.Context) (bool, error) {
 	if err != nil || len(due) == 0 {
 		return false, err
 	}
-	return true, t.writeAll(ctx, t.dialect.limitIdling, func(tx session) error {
+	return true, t.transactOwn(ctx, txOptions{opening: t.dialect.limitIdling}, func(tx session) error {
 		// Another relay may have moved some of them since.
 		ids, err := collect(ctx, tx, oneColumn[int64], `SELECT id FROM {scheduled} {by key}`+named+` ORDER BY id {for update}`, numbers(due))
 		if err != nil || len(ids) == 0 {
@@ -127,12 +127,9 @@ func (t table[Tx]) Promote(ctx context.Context) (bool, error) {
 	})
 }
 
-// byKey runs fn in a transaction whose statements follow the outbox's indexes.
-func (s *Store[Tx]) byKey(ctx context.Context, fn func(session) error) error {
-	if err := s.ready(ctx); err != nil {
-		return err
-	}
-	return s.writeAll(ctx, s.dialect.planByKey, fn)
+// byKey describes a transaction whose statements follow the outbox's indexes.
+func (s *Store[Tx]) byKey() txOptions {
+	return txOptions{opening: s.dialect.planByKey}
 }
 
 // writeByKey is write for a statement that must follow the outbox's indexes.
@@ -141,18 +138,24 @@ func (s *Store[Tx]) writeByKey(ctx context.Context, template string, args ...any
 		_, err := s.write(ctx, template, args...)
 		return err
 	}
-	return s.byKey(ctx, func(tx session) error {
+	if err := s.ready(ctx); err != nil {
+		return err
+	}
+	return s.transactOwn(ctx, s.byKey(), func(tx session) error {
 		_, err := tx.exec(ctx, template, args...)
 		return err
 	})
 }
 
 // readByKey is read for a query that must follow the outbox's indexes.
-func readByKey[Tx, T any](ctx context.Context, s *Store[Tx], columns func(*T) []any, template string, args ...any) (rows []T, err error) {
-	if s.dialect.planByKey == nil {
+func readByKey[Tx, T any](ctx context.Context, s *Store[Tx], options txOptions, columns func(*T) []any, template string, args ...any) (rows []T, err error) {
+	if options.opening == nil {
 		return read(ctx, s, columns, template, args...)
 	}
-	err = s.byKey(ctx, func(tx session) error {
+	if err := s.ready(ctx); err != nil {
+		return nil, err
+	}
+	err = s.transactOwn(ctx, options, func(tx session) error {
 		rows, err = collect(ctx, tx, columns, template, args...)
 		return err
 	})

@@ -1,0 +1,227 @@
+package sqlcore
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/surehop/surehop/idempotency"
+	"github.com/surehop/surehop/store/internal/markkey"
+)
+
+// guard implements idempotency.Guard. It keeps three rules:
+//
+//   - A handler's own commit never marks a message that has not run. Where that commit
+//     can be refused, it is. Elsewhere marks begin as expired leases, and each is
+//     completed just before its handler runs.
+//   - No handler's writes commit by themselves because an earlier handler ended the
+//     transaction.
+//   - After an early end, the marks that were committed tell what else was.
+type guard[Tx any] struct {
+	store *Store[Tx]
+	group idempotency.Group
+	watch *watch
+	marks *marks
+
+	// refusesCommit says that a handler cannot commit.
+	refusesCommit bool
+	// calls is the indexes that each call was given, and failure the last one's error.
+	calls   [][]int
+	failure error
+}
+
+// TransactGuarded serves consumers; see idempotency.GuardedStore.
+func (s *Store[Tx]) TransactGuarded(ctx context.Context, group idempotency.Group, fn func(context.Context, Tx, idempotency.Guard) error) error {
+	marks, err := newMarks(group.Marks, func(vhost string) (markkey.Spaces, error) { return s.spacesOf(ctx, vhost) })
+	if err != nil {
+		return s.storeFault("look up the vhost", err)
+	}
+	g := &guard[Tx]{store: s, group: group, marks: marks}
+	end, err := s.transactWatched(ctx, func(ctx context.Context, tx Tx, w *watch) error {
+		g.watch = w
+		if err := fn(ctx, tx, g); err != nil {
+			return err
+		}
+		return g.finish(ctx)
+	})
+	if err == nil || end == commitSent || len(g.calls) == 0 {
+		return err
+	}
+	return g.explain(ctx, end, err)
+}
+
+func (g *guard[Tx]) Mark(ctx context.Context) ([]idempotency.Claim, error) {
+	s, shared := g.store, len(g.group.Marks) > 1
+	canRefuse := g.watch.RefuseCommit != nil || s.dialect.refuseCommit != ""
+	g.marks.reserveOnly = shared && !canRefuse && !g.group.Batch
+	claims, err := s.markAll(ctx, g.watch.tx, g.marks)
+	if err != nil || !shared || !canRefuse || !slices.Contains(claims, acquired) {
+		return claims, err
+	}
+	g.refusesCommit = true
+	if g.watch.RefuseCommit != nil {
+		g.watch.RefuseCommit()
+	} else if _, err := g.watch.tx.exec(ctx, s.dialect.refuseCommit); err != nil {
+		return nil, s.storeFault("guard the transaction", err)
+	}
+	return claims, nil
+}
+
+func (g *guard[Tx]) Call(ctx context.Context, indexes []int, handler func() error) error {
+	if g.marks.reserveOnly {
+		if err := g.complete(ctx, g.marks.all[indexes[0]]); err != nil {
+			return err
+		}
+	}
+	if err := g.watch.start(ctx); err != nil {
+		return g.store.storeFault("guard the transaction", err)
+	}
+	g.calls = append(g.calls, indexes)
+	g.failure = handler()
+	if g.failure == nil && g.watch.Ended == nil && g.watch.blocksLaterWrites() {
+		return nil // saves a round trip: the next handler can do no harm, and finish checks
+	}
+	err := g.watch.check(ctx, true)
+	if g.failure != nil && !errors.Is(err, errEnded) {
+		return g.failure
+	}
+	return err
+}
+
+// complete turns a reserved row into a mark. Its values are in the statement, which
+// saves MySQL the round trip of preparing it.
+func (g *guard[Tx]) complete(ctx context.Context, m mark) error {
+	tx := g.watch.tx
+	query := tx.statements.expand(`UPDATE {inbox} SET expires_at = {now} + `) + fmt.Sprintf(
+		`%d, digest = %d WHERE id = X'%x' AND owner = X'%x'`, millis(g.store.cfg.Retention), m.digest, m.id, g.marks.token)
+	switch completed, err := tx.conn.Exec(ctx, query, nil); {
+	case err == nil && completed > 0:
+		return nil
+	case err == nil || errors.Is(g.watch.check(ctx, true), errEnded):
+		return errEnded
+	default:
+		return g.store.storeFault("mark a message", err)
+	}
+}
+
+// finish follows the last call, and lets the transaction commit.
+func (g *guard[Tx]) finish(ctx context.Context) error {
+	if g.refusesCommit && g.watch.RefuseCommit == nil {
+		_, err := g.watch.tx.exec(ctx, g.store.dialect.allowCommit)
+		return err
+	}
+	if !g.watch.savepoint {
+		return nil
+	}
+	err := g.watch.check(ctx, true)
+	if !errors.Is(err, errEnded) {
+		return err
+	}
+	// If all marks are still there, a statement committed and nothing was rolled back.
+	// All handlers have succeeded, so the writes after that commit belong in the database too.
+	marked, lookupErr := g.markedCalls(func(template string, args ...any) ([][]byte, error) {
+		return collect(ctx, g.watch.tx, oneColumn[[]byte], template, args...)
+	})
+	if lookupErr == nil && !slices.Contains(marked, false) {
+		return nil
+	}
+	return err
+}
+
+// explain returns the error of a transaction that was rolled back after err.
+func (g *guard[Tx]) explain(ctx context.Context, end ending, err error) error {
+	// An early end can hide behind a new transaction, so any failure is looked into.
+	ended := errors.Is(err, errEnded)
+	if !ended && (end == connectionLost || g.refusesCommit) {
+		return err
+	}
+	limit := g.store.cfg.LockTimeout
+	if ctx.Err() != nil {
+		limit, end = time.Second, closedByCaller // no statement runs after the end of ctx either
+	}
+	detached, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
+	defer cancel()
+
+	marked, lookupErr := make([]bool, len(g.calls)), error(nil)
+	if !g.refusesCommit {
+		marked, lookupErr = g.markedCalls(func(template string, args ...any) ([][]byte, error) {
+			return readConfirmed(detached, g.store, oneColumn[[]byte], template, args...)
+		})
+	}
+	result := &idempotency.EndedError{Err: g.failure}
+	switch {
+	case !ended && !slices.Contains(marked, true):
+		return err
+	case lookupErr == nil:
+		result.Committed, result.Partial = g.committedCalls(marked, end)
+	case ctx.Err() != nil || g.databaseFailed():
+		return errors.Join(err, g.failure, lookupErr)
+	default:
+		result.Partial = slices.Concat(g.calls...)
+	}
+	if err := g.unmark(detached, result.Partial); err != nil {
+		result.Err = errors.Join(result.Err, fmt.Errorf("the mark could not be removed, so a replay may be dropped as a repeat: %w", err))
+	}
+	return result
+}
+
+// databaseFailed reports whether the last handler returned a conflict or an outage.
+// That explains the end of the transaction, and the handler did not ignore it.
+func (g *guard[Tx]) databaseFailed() bool {
+	return g.store.Classify(g.failure) != idempotency.Failed
+}
+
+// committedCalls sorts the calls by how much of them was committed. marked says for
+// each whether its marks were.
+func (g *guard[Tx]) committedCalls(marked []bool, end ending) (whole, partial []int) {
+	// After a method of Tx has ended the transaction, no statement runs. Otherwise
+	// a later write commits by itself, fails, or succeeds and is then rolled back.
+	autocommitted := end != closedByCaller && !g.watch.blocksLaterWrites()
+	undone := end != closedByCaller && g.store.dialect.noAutocommit.Set != nil
+
+	for i, call := range g.calls {
+		last := i == len(g.calls)-1
+		switch {
+		case !marked[i] && last && autocommitted && !g.databaseFailed():
+			partial = append(partial, call...)
+		case !marked[i]:
+		case last && g.failure == nil && !undone, !last && marked[i+1]:
+			whole = append(whole, call...)
+		default:
+			partial = append(partial, call...)
+		}
+	}
+	return whole, partial
+}
+
+// markedCalls reports for each call whether query finds its marks.
+func (g *guard[Tx]) markedCalls(query func(template string, args ...any) ([][]byte, error)) ([]bool, error) {
+	var marked []bool
+	for calls := range slices.Chunk(g.calls, maxRowsPerStatement) {
+		args := []any{g.marks.token}
+		for _, call := range calls { // the marks of a call are written together
+			args = append(args, g.marks.all[call[0]].id)
+		}
+		found, err := query(`SELECT id FROM {inbox} WHERE owner = ? AND id IN (`+repeat("?", len(calls))+`) AND digest IS NOT NULL AND {replicated}`, args...)
+		if err != nil {
+			return nil, err
+		}
+		for _, call := range calls {
+			marked = append(marked, slices.ContainsFunc(found, func(id []byte) bool { return bytes.Equal(id, g.marks.all[call[0]].id) }))
+		}
+	}
+	return marked, nil
+}
+
+// unmark lets the replay of a message run.
+func (g *guard[Tx]) unmark(ctx context.Context, indexes []int) error {
+	for _, i := range indexes {
+		if _, err := g.store.write(ctx, `DELETE FROM {inbox} WHERE id = ? AND owner = ?`, g.marks.all[i].id, g.marks.token); err != nil {
+			return err
+		}
+	}
+	return nil
+}
