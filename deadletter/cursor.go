@@ -50,6 +50,9 @@ type cursor struct {
 	size    int // of the next window
 	largest int // body so far
 	removed bool
+	taken   int // messages so far
+	// amongReturned says that the latest message had been given back before, so the next may have too.
+	amongReturned bool
 }
 
 // bundle is held messages of one window, which one command gives back.
@@ -105,6 +108,8 @@ func (c *cursor) next(ctx context.Context, most int) ([]amqp.Delivery, error) {
 	for i := range deliveries {
 		c.largest = max(c.largest, len(deliveries[i].Body))
 	}
+	c.taken += len(deliveries)
+	c.amongReturned = len(deliveries) > 0 && deliveries[len(deliveries)-1].Redelivered
 	c.size = max(1, min(4*c.size, maxWindow, windowBytes/(c.largest+1)))
 	return deliveries, err
 }
@@ -201,6 +206,9 @@ func (c *cursor) settle(ctx context.Context, deliveries []amqp.Delivery, remove 
 // close gives back what is held, in order, and waits until it shows again.
 func (c *cursor) close(ctx context.Context) error {
 	defer c.conn.CloseChannel(c.ch)
+	if err := c.holdReturned(ctx); err != nil {
+		return err
+	}
 	if c.removed {
 		if err := c.flushAcks(ctx); err != nil {
 			return err
@@ -210,7 +218,7 @@ func (c *cursor) close(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	patient := c.alone
+	inStep := c.alone // with another reader, the count may never be reached
 	for group := range slices.Chunk(c.bundles, returnsAtOnce) {
 		for _, b := range group {
 			if err := c.conn.Call(ctx, func() error { return c.ch.Nack(b.lastTag, true, true) }); err != nil {
@@ -218,22 +226,37 @@ func (c *cursor) close(ctx context.Context) error {
 			}
 			expected += b.held
 		}
-		patient = patient && c.awaitReady(ctx, expected)
+		inStep = inStep && c.awaitReady(ctx, expected)
 	}
 	return ctx.Err()
+}
+
+// holdReturned takes the rest of the messages that an earlier reader gave back. A
+// quorum queue would put the ones that are held now behind them.
+func (c *cursor) holdReturned(ctx context.Context) error {
+	for c.amongReturned && c.taken < c.total {
+		deliveries, err := c.next(ctx, c.total-c.taken)
+		if err == nil {
+			err = c.settle(ctx, deliveries, nil)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // awaitReady waits until count messages are ready. Another reader may take them
 // first, so not seeing them is no failure.
 func (c *cursor) awaitReady(ctx context.Context, count int) (seen bool) {
-	patience, cancel := context.WithTimeout(ctx, returnWait)
+	waiting, cancel := context.WithTimeout(ctx, returnWait)
 	defer cancel()
 	return backoff.Retry(func() error {
 		if ready, err := c.ready(ctx); err == nil && ready < count {
 			return errNotBack
 		}
 		return nil
-	}, backoff.WithContext(retry.Backoff(time.Millisecond, 50*time.Millisecond), patience)) == nil
+	}, backoff.WithContext(retry.Backoff(time.Millisecond, 50*time.Millisecond), waiting)) == nil
 }
 
 var errNotBack = errors.New("the messages are not back yet")

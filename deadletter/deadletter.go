@@ -4,8 +4,9 @@
 // Each call goes once through the messages that were there when it began, in
 // memory that hardly grows with their number. Those that it does not remove
 // are hidden from other readers until it returns, and then back in their order.
-// A call that fails or is killed can change that order, but loses nothing, and
-// can be repeated.
+// That also holds if a callback panics, or if the context ends: the call then
+// takes up to a second to put them back. A call that loses its connection or is
+// killed can change the order, but loses nothing, and can be repeated.
 package deadletter
 
 import (
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/internal/sidequeue"
 	"github.com/surehop/surehop/internal/wire"
 	"github.com/surehop/surehop/publisher"
 	"github.com/surehop/surehop/topology"
@@ -75,6 +77,9 @@ func (q *Queue) Name() string { return q.source.DeadQueue() }
 func (q *Queue) List(ctx context.Context, filter Filter, visit func(Parked) error) (Result, error) {
 	return q.scan(ctx, filter, func(batch []match, result *Result) error {
 		for _, m := range batch {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
 			if err := visit(m.Parked); err != nil {
 				return err
 			}
@@ -84,8 +89,12 @@ func (q *Queue) List(ctx context.Context, filter Filter, visit func(Parked) erro
 	})
 }
 
-// Purge deletes the messages that filter accepts.
+// Purge deletes the messages that filter accepts. The filter needs All or a
+// condition; a Limit alone is none.
 func (q *Queue) Purge(ctx context.Context, filter Filter) (Result, error) {
+	if err := filter.validateForPurge(); err != nil {
+		return Result{}, err
+	}
 	return q.scan(ctx, filter, func(batch []match, result *Result) error {
 		for i := range batch {
 			batch[i].remove = true
@@ -107,12 +116,12 @@ func (q *Queue) Replay(ctx context.Context, filter Filter) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
+	defer func() { _ = pub.Close(ctx) }() // every message has had its result
 	r := replayer{pub: pub, source: q.source.Name}
 	result, err := q.scan(ctx, filter, func(batch []match, result *Result) error { return r.replay(ctx, batch, result) })
 	if err = errors.Join(err, r.invalid); err != nil {
 		err = fmt.Errorf("replay to %q: %w", q.source.Name, err)
 	}
-	_ = pub.Close(ctx) // every message has had its result
 	return result, err
 }
 
@@ -156,8 +165,7 @@ func (q *Queue) checkOrigin(ctx context.Context) error {
 	if q.config.AllowForeign {
 		return nil
 	}
-	ours := map[string]any{"x-overflow": "reject-publish", "x-delivery-limit": topology.NoDeliveryLimit}
-	difference := q.differs(ctx, topology.Quorum, ours)
+	difference := q.differs(ctx, topology.Quorum, sidequeue.Args())
 	if difference == nil || q.differs(ctx, topology.Classic, nil) == nil {
 		return nil
 	}

@@ -49,9 +49,12 @@ func decode(d *amqp.Delivery, login string) Parked {
 }
 
 // Filter accepts the messages that meet all of its conditions. The zero value
-// accepts every message.
+// accepts every message, but Purge refuses it.
 type Filter struct {
-	// IDs, if there are any, must include the message's.
+	// All lets Purge take a filter that has no condition. Conditions still apply.
+	All bool
+	// IDs, unless nil, must include the message's. An empty list that is not nil
+	// accepts no message.
 	IDs []string
 	// Error must be part of the message's Error, in any case.
 	Error string
@@ -69,13 +72,24 @@ func (f Filter) validate() error {
 	return nil
 }
 
+// validateForPurge refuses a filter that may accept more than the caller meant.
+func (f Filter) validateForPurge() error {
+	switch {
+	case slices.Contains(f.IDs, ""):
+		return errors.New("deadletter: Filter.IDs has an empty ID, which would purge every message that has none")
+	case !f.All && f.IDs == nil && strings.TrimSpace(f.Error) == "" && f.OlderThan == 0 && f.NewerThan == 0:
+		return errors.New("deadletter: the filter has no condition; set Filter.All to purge every message")
+	}
+	return nil
+}
+
 // matcher returns the test for a call that began at start.
 func (f Filter) matcher(start time.Time) func(*Parked) bool {
 	ids, text := slices.Sorted(slices.Values(f.IDs)), strings.ToLower(f.Error)
 	return func(p *Parked) bool {
 		_, listed := slices.BinarySearch(ids, p.ID)
 		age, dated := start.Sub(p.ParkedAt), !p.ParkedAt.IsZero()
-		return (listed || len(ids) == 0) &&
+		return (listed || f.IDs == nil) &&
 			(text == "" || strings.Contains(strings.ToLower(p.Error), text)) &&
 			(f.OlderThan == 0 || dated && age >= f.OlderThan) &&
 			(f.NewerThan == 0 || dated && age <= f.NewerThan)

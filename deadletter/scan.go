@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/surehop/surehop/internal/broker"
+	"github.com/surehop/surehop/internal/retry"
 )
 
 // match is a message that the filter accepted. The action sets remove.
@@ -19,7 +20,12 @@ type match struct {
 // action deals with a batch of matches, and counts what it did.
 type action func(batch []match, result *Result) error
 
-func (q *Queue) scan(ctx context.Context, filter Filter, act action) (Result, error) {
+// returnGrace is how long a call goes on after its context has ended, to settle
+// the messages that it holds. After that it closes its channel, and the broker
+// puts them back in any order.
+const returnGrace = time.Second
+
+func (q *Queue) scan(ctx context.Context, filter Filter, act action) (_ Result, err error) {
 	if err := filter.validate(); err != nil {
 		return Result{}, err
 	}
@@ -31,15 +37,28 @@ func (q *Queue) scan(ctx context.Context, filter Filter, act action) (Result, er
 	if err != nil {
 		return Result{}, err
 	}
+	calls, endCalls := context.WithCancel(context.WithoutCancel(ctx))
+	defer endCalls()
+	defer context.AfterFunc(ctx, func() {
+		_ = retry.Sleep(calls, returnGrace) // ends early if the call does
+		endCalls()
+	})()
+	defer func() { // also if a callback panics
+		if err = cmp.Or(err, cur.close(calls)); err != nil && calls.Err() != nil {
+			err = ctx.Err()
+		}
+	}()
 	s := scanner{cursor: cur, limit: filter.Limit, accepts: filter.matcher(start), start: start, result: Result{Total: cur.total}}
 	for err == nil && !s.finished() {
-		err = s.step(ctx, act)
+		err = s.step(calls, func(batch []match, result *Result) error {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			return act(batch, result)
+		})
 		if q.config.Progress != nil {
 			q.config.Progress(s.result)
 		}
-	}
-	if closeErr := cur.close(ctx); err == nil {
-		err = closeErr
 	}
 	return s.result, err
 }
@@ -61,7 +80,7 @@ func (s *scanner) finished() bool {
 	return s.exhausted || s.result.Scanned == s.result.Total || s.limit > 0 && s.matched == s.limit
 }
 
-func (s *scanner) step(ctx context.Context, act action) error {
+func (s *scanner) step(ctx context.Context, act action) (err error) {
 	deliveries, err := s.cursor.next(ctx, s.result.Total-s.result.Scanned)
 	if err != nil {
 		return err
@@ -79,12 +98,14 @@ func (s *scanner) step(ctx context.Context, act action) error {
 			batch = append(batch, match{Parked: parked, login: s.cursor.conn.User, tag: deliveries[i].DeliveryTag})
 		}
 	}
-	err = act(batch, &s.result)
-	remove := map[uint64]bool{}
-	for i := range batch {
-		if batch[i].remove {
-			remove[batch[i].tag] = true
+	defer func() { // also if a callback panics
+		remove := map[uint64]bool{}
+		for i := range batch {
+			if batch[i].remove {
+				remove[batch[i].tag] = true
+			}
 		}
-	}
-	return cmp.Or(s.cursor.settle(ctx, deliveries, remove), err)
+		err = cmp.Or(s.cursor.settle(ctx, deliveries, remove), err)
+	}()
+	return act(batch, &s.result)
 }

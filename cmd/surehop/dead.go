@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -33,6 +34,7 @@ func (a *app) deadCommand() *cobra.Command {
 	d := &dead{app: a}
 	replay := d.subcommand("replay", "Send parked messages back to QUEUE, with their attempts reset", d.replay)
 	purge := a.yesFlag(d.subcommand("purge", "Delete parked messages", d.purge))
+	purge.Flags().BoolVar(&d.filter.All, "all", false, "every parked message; required if there is no other filter than --limit")
 	for _, cmd := range []*cobra.Command{replay, purge} {
 		cmd.Flags().BoolVar(&d.dryRun, "dry-run", false, "list the messages that match, and change nothing")
 	}
@@ -63,12 +65,17 @@ func (d *dead) subcommand(name, short string, act func(context.Context) error) *
 		})
 	})
 	// An empty variable in a script must not widen a purge to every message.
-	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+	cmd.PreRunE = func(cmd *cobra.Command, args []string) error {
+		ids := slices.Concat(d.filter.IDs, args[1:])
 		switch {
-		case cmd.Flags().Changed("error") && d.filter.Error == "":
+		case slices.Contains(ids, ""):
+			return errors.New("an ID is empty")
+		case cmd.Flags().Changed("error") && strings.TrimSpace(d.filter.Error) == "":
 			return errors.New("--error is empty")
 		case cmd.Flags().Changed("limit") && d.filter.Limit <= 0:
 			return errors.New("--limit must be above zero")
+		case name == "purge" && !d.dryRun && !d.filter.All && len(ids) == 0 && d.filter.Error == "" && d.filter.OlderThan == 0 && d.filter.NewerThan == 0:
+			return errors.New("say which messages to purge: IDs, --error, --older-than, --newer-than, or --all")
 		default:
 			return nil
 		}

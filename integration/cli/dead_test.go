@@ -97,6 +97,9 @@ func TestLookingChangesNothing(t *testing.T) {
 		limit := 1 + i*i
 		equal(t, s.listed("--limit", fmt.Sprint(limit)), ids[:limit])
 	}
+	for _, limit := range []int{1, 30, 2} { // fewer than were read before
+		equal(t, s.listed("--limit", fmt.Sprint(limit)), ids[:limit])
+	}
 	equal(t, s.drainIDs("billing.dead"), ids)
 }
 
@@ -178,15 +181,15 @@ func TestPurgeAsksFirst(t *testing.T) {
 	s := newShell(t)
 	client := s.shop()
 	ids := s.parkMany(client, 6, 1)
-	s.run(4, "dead", "purge", "billing").says("delete 6 messages", "--yes")
-	equal(t, s.onTerminal(func() string { return "\n" }, "dead", "purge", "billing").says("nothing was changed").code, 4)
+	s.run(4, "dead", "purge", "billing", "--all").says("delete 6 messages", "--yes")
+	equal(t, s.onTerminal(func() string { return "\n" }, "dead", "purge", "billing", "--all").says("nothing was changed").code, 4)
 	s.run(0, "dead", "purge", "billing", "--error", "third", "--yes").says("Purged 2 of 6")
 	equal(t, s.listed(), []string{ids[1], ids[2], ids[4], ids[5]})
 
 	agreed := s.onTerminal(func() string {
 		s.send(client, parked(surehop.Message{ID: "late"}, "parked during the question", 0))
 		return "y\n"
-	}, "dead", "purge", "billing")
+	}, "dead", "purge", "billing", "--all")
 	equal(t, agreed.says("counting", "delete 4 messages", "purging", "Purged 4 of 5").code, 0)
 	equal(t, s.drainIDs("billing.dead"), []string{"late"})
 }
