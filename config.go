@@ -16,6 +16,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/surehop/surehop/internal/broker"
+	"github.com/surehop/surehop/internal/defaultlog"
 	"github.com/surehop/surehop/internal/wire"
 )
 
@@ -24,7 +25,7 @@ import (
 type Config struct {
 	// URLs are the nodes of one cluster, as amqp://user:password@host:port/vhost
 	// or amqps://…. The port defaults to 5672, or 5671 with TLS, the vhost to "/",
-	// and the login to guest.
+	// and the login to guest. All must name the same vhost.
 	URLs []string
 	// Name labels the connections in the management UI. Default: the program's name.
 	Name string
@@ -48,11 +49,12 @@ type Config struct {
 	// runs on top of it. Default: a net.Dialer.
 	DialContext func(ctx context.Context, network, address string) (net.Conn, error)
 
-	// Heartbeat is in whole seconds. A broker that is silent for one and a half
-	// of them counts as lost. Default: the URL's heartbeat parameter, or 5 s.
+	// Heartbeat is in whole seconds. The connection counts as lost after 1.5
+	// heartbeats without traffic. Default: the URL's heartbeat parameter, or 5 s.
 	Heartbeat time.Duration
 
-	// Logger receives the log of the client and all that is built on it. Default: silence.
+	// Logger receives the log of the client and all that is built on it. By default
+	// warnings and errors go to slog.Default(). zap.NewNop() gives silence.
 	Logger *zap.Logger
 	Hooks  Hooks
 }
@@ -70,7 +72,7 @@ type Credentials struct {
 func (c Config) settings() (broker.Settings, error) {
 	settings := broker.Settings{
 		Name:          cmp.Or(c.Name, filepath.Base(os.Args[0])),
-		Log:           cmp.Or(c.Logger, zap.NewNop()),
+		Log:           cmp.Or(c.Logger, defaultlog.New()),
 		DialContext:   c.DialContext,
 		OnReconnected: c.Hooks.connectionEvent(EventReconnected),
 		OnUnblocked:   c.Hooks.connectionEvent(EventUnblocked),
@@ -92,6 +94,12 @@ func (c Config) settings() (broker.Settings, error) {
 			return settings, fmt.Errorf("URL %d of %d: %w", i+1, len(c.URLs), err)
 		}
 		settings.Endpoints = append(settings.Endpoints, endpoint)
+		if first := settings.Endpoints[0].VHost; endpoint.VHost != first {
+			return settings, fmt.Errorf("URL 1 has the vhost %q and URL %d has %q; a client uses one vhost, so correct them or set Config.VHost", first, i+1, endpoint.VHost)
+		}
+		if len(endpoint.Ignored) > 0 {
+			settings.Log.Warn("ignoring parts of a URL", zap.String("address", endpoint.Address()), zap.Strings("ignored", endpoint.Ignored))
+		}
 	}
 	if c.Credentials != nil {
 		settings.Credentials = func(ctx context.Context) (broker.Credentials, error) {
@@ -103,26 +111,27 @@ func (c Config) settings() (broker.Settings, error) {
 }
 
 func (c Config) endpoint(url string) (broker.Endpoint, error) {
-	e, err := broker.ParseURL(url)
+	e, err := broker.ParseURLWithTLS(url, c.TLS)
 	if err != nil {
 		return broker.Endpoint{}, err
 	}
 	e.User, e.Password = cmp.Or(c.User, e.User), cmp.Or(c.Password, e.Password)
 	e.VHost = cmp.Or(c.VHost, e.VHost)
-	e.TLS = cmp.Or(c.TLS.Clone(), e.TLS)
-	e.External = e.External || c.ExternalAuth
+	if c.ExternalAuth {
+		e.Mechanisms = []broker.Mechanism{broker.External}
+	}
 	e.Heartbeat = cmp.Or(c.Heartbeat.Truncate(time.Second), e.Heartbeat)
-	hasPassword := e.HasPassword || e.Password != ""
+	e.HasPassword = e.HasPassword || e.Password != ""
 	switch {
 	case len(e.VHost) > wire.MaxShortString:
 		return broker.Endpoint{}, fmt.Errorf("the vhost is longer than %d bytes", wire.MaxShortString)
-	case e.External && e.TLS == nil:
+	case e.OnlyExternal() && e.TLS == nil && c.DialContext == nil:
 		return broker.Endpoint{}, errors.New("EXTERNAL authentication needs TLS and a client certificate")
-	case e.External || c.Credentials != nil:
-	case e.User == "" && !hasPassword:
-		e.User, e.Password = "guest", "guest"
-	case !hasPassword:
-		return broker.Endpoint{}, errors.New("it names a user but no password")
+	case e.OnlyExternal() || c.Credentials != nil:
+	case c.User != "" && !e.HasPassword:
+		return broker.Endpoint{}, errors.New("Config.User is set, but there is no password")
+	default:
+		e.DefaultLogin()
 	}
 	return e, nil
 }

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/surehop/surehop/internal/callback"
 )
 
 // ReadinessConfig says what must work besides the client's connections and its
@@ -60,12 +62,7 @@ func (c ReadinessConfig) check(ctx context.Context) error {
 	var checks sync.WaitGroup
 	for i, name := range slices.Sorted(maps.Keys(c.Checks)) {
 		checks.Go(func() {
-			defer func() { // the server recovers only on the request's own goroutine
-				if value := recover(); value != nil {
-					errs[i] = fmt.Errorf("%s: panic: %v", name, value)
-				}
-			}()
-			if err := c.Checks[name](ctx); err != nil {
+			if err := callback.Run(func() error { return c.Checks[name](ctx) }); err != nil {
 				errs[i] = fmt.Errorf("%s: %w", name, err)
 			}
 		})

@@ -60,12 +60,11 @@ func New(config Config) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the management URL: %w", err)
 	}
+	amqp.DefaultLogin()
 	user, password := amqp.User, amqp.Password
 	if api.User != nil {
 		user = api.User.Username()
 		password, _ = api.User.Password()
-	} else if user == "" {
-		user, password = "guest", "guest"
 	}
 	var trust *tls.Config
 	if amqp.TLS != nil {

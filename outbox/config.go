@@ -8,6 +8,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/internal/defaultlog"
 	"github.com/surehop/surehop/internal/retry"
 )
 
@@ -36,7 +37,8 @@ type Config struct {
 
 	// Hooks.Enqueue runs for each added message. Pass the client's Hooks().
 	Hooks surehop.Hooks
-	// Logger gets failed rows and database errors. The default logs nothing.
+	// Logger gets failed rows and database errors. By default they go to
+	// slog.Default(). zap.NewNop() gives silence.
 	Logger *zap.Logger
 }
 
@@ -49,7 +51,7 @@ func (c Config) withDefaults() Config {
 	c.PollInterval = cmp.Or(c.PollInterval, 200*time.Millisecond)
 	c.Lease = cmp.Or(c.Lease, 6*time.Second)
 	c.MaxBufferedBytes = cmp.Or(c.MaxBufferedBytes, 32<<20)
-	c.Logger = cmp.Or(c.Logger, zap.NewNop())
+	c.Logger = cmp.Or(c.Logger, defaultlog.New())
 	return c
 }
 

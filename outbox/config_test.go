@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"log/slog"
 	"strings"
 	"testing"
 	"time"
@@ -26,5 +27,15 @@ func TestRetryDelayDoublesToItsLimit(t *testing.T) {
 		if got := (Config{}).withDefaults().retryDelay(attempts); (got - want).Abs() > want/4 {
 			t.Errorf("after %d attempts the delay is %v, want about %v", attempts, got, want)
 		}
+	}
+}
+
+func TestTheDefaultLoggerReportsToSlog(t *testing.T) {
+	logger := Config{}.withDefaults().Logger
+	defer slog.SetDefault(slog.Default())
+	var log strings.Builder
+	slog.SetDefault(slog.New(slog.NewTextHandler(&log, nil)))
+	if logger.Error("outbox row is parked"); !strings.Contains(log.String(), "outbox row is parked") {
+		t.Errorf("got %q", log.String())
 	}
 }

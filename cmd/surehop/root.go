@@ -108,20 +108,25 @@ func (a *app) brokerVHost() string {
 	return a.vhost
 }
 
-// withBroker runs use with a connected client. log may be nil.
+// withBroker runs use with a connected client. A nil log is silent, because the
+// command reports its own failures.
 func (a *app) withBroker(ctx context.Context, log *zap.Logger, use func(*surehop.Client) error) error {
 	urls := a.brokerURLs()
 	if len(urls) == 0 {
 		return failf(exitUsage, "no broker is named: pass --url or set AMQP_URL")
 	}
 	for _, url := range urls {
-		if _, err := broker.ParseURL(url); err != nil {
+		endpoint, err := broker.ParseURL(url)
+		if err != nil {
 			return failf(exitUsage, "the AMQP URL: %w", err)
+		}
+		if first := a.brokerVHost(); a.vhost == "" && endpoint.VHost != first {
+			return failf(exitUsage, "the AMQP URLs name different vhosts, %q and %q", first, endpoint.VHost)
 		}
 	}
 	dialling, cancel := context.WithTimeout(ctx, a.timeout)
 	defer cancel()
-	client, err := surehop.Dial(dialling, surehop.Config{URLs: urls, VHost: a.vhost, Name: "surehop-cli", Logger: log})
+	client, err := surehop.Dial(dialling, surehop.Config{URLs: urls, VHost: a.vhost, Name: "surehop-cli", Logger: cmp.Or(log, zap.NewNop())})
 	if err != nil {
 		return withCode(exitUnreachable, err)
 	}

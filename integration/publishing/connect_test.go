@@ -7,17 +7,20 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/integration/rig"
+	"github.com/surehop/surehop/internal/broker"
 	"github.com/surehop/surehop/publisher"
 )
 
@@ -85,24 +88,57 @@ func TestDialMovesThroughTheURLsAndKeepsTheSecret(t *testing.T) {
 
 func TestVhostSpellings(t *testing.T) {
 	t.Parallel()
-	broker := rig.SharedBroker(t)
+	server := rig.SharedBroker(t)
 	for _, name := range []string{"spelt", "/spelt"} {
-		_, err := broker.AddVhost(t.Context(), name)
+		_, err := server.AddVhost(t.Context(), name)
 		rig.Must(t, err)
 	}
 	spellings := map[string]string{"/": "/", "/%2F": "/", "/spelt": "spelt", "//spelt": "/spelt"}
 	for path := range spellings {
-		dial(t, surehop.Config{URLs: []string{"amqp://" + broker.Addr() + path}, Name: "via " + path})
+		dial(t, surehop.Config{URLs: []string{"amqp://" + server.Addr() + path}, Name: "via " + path})
 	}
 	for path, vhost := range spellings {
 		rig.Eventually(t, "both named connections in "+vhost, func() bool {
-			connections, err := broker.Connections(t.Context(), vhost)
+			connections, err := server.Connections(t.Context(), vhost)
 			rig.Must(t, err)
 			named := func(role string) bool {
 				return slices.ContainsFunc(connections, func(c rig.Connection) bool { return c.ClientName == "via "+path+" ("+role+")" })
 			}
 			return named("publish") && named("consume")
 		})
+	}
+}
+
+func TestURLsThatWorkInAMQP091WorkHere(t *testing.T) {
+	v := sharedVhost(t)
+	for _, parameters := range []string{
+		"frame_max=131072&heartbeat=0", "auth_mechanism=amqplain", "auth_mechanism=external&auth_mechanism=plain", "cacertfile=absent.pem",
+	} {
+		url := strings.Replace(v.URL, "guest:guest@", "guest@", 1) + "?" + parameters
+		theirs, err := amqp.Dial(url)
+		rig.Must(t, err)
+		rig.Must(t, theirs.Close())
+		client := dial(t, surehop.Config{URLs: []string{url}})
+		rig.Must(t, newPublisher(t, client, publisher.Config{}).Publish(t.Context(), toInbox(0)))
+		conn, err := broker.Of(client).Publish.Conn(t.Context())
+		if rig.Must(t, err); conn.User != "guest" {
+			t.Errorf("%s: logged in as %q", parameters, conn.User)
+		}
+	}
+}
+
+func TestAFaultyEventHookDoesNotEndTheReconnecting(t *testing.T) {
+	proxy, url := sharedVhost(t).Proxy(t)
+	var events atomic.Int64
+	client := dial(t, surehop.Config{URLs: []string{url}, Hooks: surehop.Hooks{Event: func(surehop.Event) {
+		if events.Add(1)%2 == 0 {
+			runtime.Goexit()
+		}
+		panic("a bug in the hook")
+	}}})
+	for round := range int64(2) {
+		proxy.Cut()
+		rig.Eventually(t, "both connections", func() bool { return events.Load() == 2*(round+1) && client.Health().Err() == nil })
 	}
 }
 
@@ -145,30 +181,30 @@ func TestExpiringCredentialsAreRefreshedOnLiveConnections(t *testing.T) {
 
 func TestTLS(t *testing.T) {
 	t.Parallel()
-	broker := rig.PrivateBroker(t, rig.BrokerConfig{TLS: true})
-	v := newVhost(t, broker)
+	server := rig.PrivateBroker(t, rig.BrokerConfig{TLS: true})
+	v := newVhost(t, server)
 	file := func(name string, pem []byte) string {
 		path := filepath.Join(t.TempDir(), name)
 		rig.Must(t, os.WriteFile(path, pem, 0o600))
 		return "&" + name + "=" + url.QueryEscape(path)
 	}
-	secure := "amqps://" + broker.TLSAddr()
-	trusting := secure + "?heartbeat=10" + file("cacertfile", broker.TLS.CA)
+	secure := "amqps://" + server.TLSAddr()
+	trusting := secure + "?heartbeat=10" + file("cacertfile", server.TLS.CA)
 	for name, config := range map[string]surehop.Config{
-		"config":        {URLs: []string{"amqp://" + broker.TLSAddr()}, TLS: broker.TLS.Config()},
+		"config":        {URLs: []string{"amqp://" + server.TLSAddr()}, TLS: server.TLS.Config()},
 		"URL":           {URLs: []string{trusting}},
-		"mutual config": {URLs: []string{secure}, TLS: broker.TLS.MutualConfig(), ExternalAuth: true, User: "nobody", Password: "wrong"},
-		"mutual URL":    {URLs: []string{trusting + "&auth_mechanism=external" + file("certfile", broker.TLS.ClientCert) + file("keyfile", broker.TLS.ClientKey)}},
+		"mutual config": {URLs: []string{secure}, TLS: server.TLS.MutualConfig(), ExternalAuth: true, User: "nobody", Password: "wrong"},
+		"mutual URL":    {URLs: []string{trusting + "&auth_mechanism=external" + file("certfile", server.TLS.ClientCert) + file("keyfile", server.TLS.ClientKey)}},
 	} {
 		config.VHost = v.Name
 		if err := errors.Join(newPublisher(t, dial(t, config), publisher.Config{}).PublishBatch(t.Context(), numbered(3, large))...); err != nil {
 			t.Errorf("%s: %v", name, err)
 		}
-		if config.TLS != nil && config.TLS.ServerName != broker.TLS.Config().ServerName {
+		if config.TLS != nil && config.TLS.ServerName != server.TLS.Config().ServerName {
 			t.Errorf("%s: the caller's TLS config was changed", name)
 		}
 	}
 	wantRefusal(t, surehop.Config{URLs: []string{secure}}, "certificate")
-	wantRefusal(t, surehop.Config{URLs: []string{"amqps://" + broker.Addr()}}, "TLS handshake")
+	wantRefusal(t, surehop.Config{URLs: []string{"amqps://" + server.Addr()}}, "TLS handshake")
 	wantRefusal(t, surehop.Config{URLs: []string{trusting}, ExternalAuth: true}, "403")
 }

@@ -130,7 +130,7 @@ func (c *Conn) setBlocked(event amqp.Blocking) {
 	case was != nil:
 		close(was.lifted)
 		c.link.log.Info("the block has ended", zap.Duration("after", time.Since(was.since)))
-		c.link.client.settings.OnUnblocked(c.Role, time.Since(was.since))
+		c.link.notify(c.link.client.settings.OnUnblocked, time.Since(was.since))
 	}
 }
 

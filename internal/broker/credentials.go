@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/surehop/surehop/internal/callback"
 	"github.com/surehop/surehop/internal/retry"
 )
 
@@ -19,7 +20,11 @@ func (c *Client) credentials(ctx context.Context, e *Endpoint) (Credentials, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, credentialsTimeout)
 	defer cancel()
-	credentials, err := c.settings.Credentials(ctx)
+	var credentials Credentials
+	err := callback.Run(func() (err error) {
+		credentials, err = c.settings.Credentials(ctx)
+		return err
+	})
 	if err != nil {
 		return Credentials{}, fmt.Errorf("get credentials: %w", err)
 	}

@@ -12,6 +12,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/surehop/surehop/internal/callback"
 	"github.com/surehop/surehop/internal/wire"
 )
 
@@ -49,19 +50,13 @@ func (l *Link) dial(ctx context.Context, e *Endpoint) (*Conn, error) {
 		"platform":        "Go",
 		"connection_name": fmt.Sprintf("%s (%s)", l.client.settings.Name, l.role),
 	}
-	var login amqp.Authentication = &amqp.PlainAuth{Username: credentials.User, Password: credentials.Password}
-	if e.External {
-		login = &amqp.ExternalAuth{}
-	} else {
-		conn.User = credentials.User
-	}
 	// The transport has no deadline methods, so amqp091-go sets none. Its own
 	// would give up on a broker that is alive but blocked; watchForSilence does not.
 	conn.amqp, err = amqp.Open(struct {
 		io.Reader
 		io.WriteCloser
 	}{wire.NewGuard(conn.socket, conn.FrameSize), conn.socket}, amqp.Config{
-		SASL:       []amqp.Authentication{candidLogin{login, properties}},
+		SASL:       conn.logins(credentials, properties),
 		Vhost:      e.VHost,
 		ChannelMax: e.ChannelMax,
 		FrameSize:  wire.FrameMax,
@@ -81,7 +76,10 @@ func (l *Link) dial(ctx context.Context, e *Endpoint) (*Conn, error) {
 func (l *Link) openStream(ctx context.Context, e *Endpoint) (stream io.ReadWriter, raw net.Conn, err error) {
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(e.ConnectTimeout, e.silenceLimit()))
 	defer cancel()
-	raw, err = l.client.settings.DialContext(ctx, "tcp", e.Address())
+	err = callback.Run(func() (err error) {
+		raw, err = l.client.settings.DialContext(ctx, "tcp", e.Address())
+		return err
+	})
 	if err != nil || e.TLS == nil {
 		return raw, raw, err
 	}
@@ -93,23 +91,6 @@ func (l *Link) openStream(ctx context.Context, e *Endpoint) (stream io.ReadWrite
 		return nil, nil, fmt.Errorf("TLS handshake: %w", err)
 	}
 	return secured, raw, nil
-}
-
-// candidLogin asks the broker to say so when it refuses a login. Otherwise it
-// only hangs up, which looks like a network fault. amqp091-go overwrites the
-// client's capabilities just before it calls Response, so this is the one
-// moment to add to them.
-type candidLogin struct {
-	amqp.Authentication
-
-	properties amqp.Table
-}
-
-func (l candidLogin) Response() string {
-	if capabilities, ok := l.properties["capabilities"].(amqp.Table); ok {
-		capabilities["authentication_failure_close"] = true
-	}
-	return l.Authentication.Response()
 }
 
 // isRefusal reports whether err is an answer that dialling again will not change.

@@ -10,6 +10,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 	"go.uber.org/zap"
 
+	"github.com/surehop/surehop/internal/callback"
 	"github.com/surehop/surehop/internal/retry"
 )
 
@@ -139,7 +140,18 @@ func (l *Link) keep(conn *Conn) {
 			return
 		}
 		l.log.Info("reconnected", zap.String("address", conn.endpoint.Address()), zap.Duration("after", time.Since(lost)))
-		l.client.settings.OnReconnected(l.role, time.Since(lost))
+		l.notify(l.client.settings.OnReconnected, time.Since(lost))
+	}
+}
+
+// notify calls a user's hook. A fault in it must not end the reconnecting.
+func (l *Link) notify(hook func(Role, time.Duration), lasted time.Duration) {
+	err := callback.Run(func() error {
+		hook(l.role, lasted)
+		return nil
+	})
+	if err != nil {
+		l.log.Error("the event hook failed", zap.Error(err))
 	}
 }
 
