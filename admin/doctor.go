@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strconv"
-	"strings"
 
 	"github.com/surehop/surehop/topology"
 )
@@ -150,8 +148,7 @@ func (d *doctor) observe(ctx context.Context, c *Client) error {
 	if overview.DisableStats {
 		d.Unchecked = append(d.Unchecked, "transient and dropped messages, and operator policies: the broker's statistics are switched off")
 	}
-	major, _, _ := strings.Cut(overview.Version, ".")
-	d.major, _ = strconv.Atoi(major)
+	d.major = parseRelease(overview.Version).major
 	for _, q := range queues {
 		d.stats[q.Name] = q
 	}

@@ -28,6 +28,8 @@ const (
 	Extra Action = "extra"
 	// Governed is an exchange or a queue to which a policy adds settings.
 	Governed Action = "governed"
+	// Skip is something in the file that the broker's version no longer has; see Adapt.
+	Skip Action = "skip"
 )
 
 // Change is one line of a plan.
@@ -46,28 +48,35 @@ type Change struct {
 }
 
 // Pending reports whether the change is a difference to resolve, and not only a remark.
-func (c Change) Pending() bool { return c.Action != Extra && c.Action != Governed }
+func (c Change) Pending() bool { return !slices.Contains([]Action{Extra, Governed, Skip}, c.Action) }
 
 // Plan lists every difference between the vhost and file: each setting of each
 // exchange, queue, binding and policy. Exclusive queues are left out, because
 // they belong to a connection.
 func (c *Client) Plan(ctx context.Context, file specfile.File) ([]Change, error) {
-	layout, err := declare.LayoutOf(file.Spec.Exchanges, file.Spec.Queues)
-	if err != nil {
+	if err := file.Spec.Validate(); err != nil {
 		return nil, err
 	}
 	live, err := c.state(ctx)
 	if err != nil {
 		return nil, err
 	}
-	p := planner{live: live, wanted: map[topology.Entity]declare.Resource{}}
+	file, skips, err := c.adapt(ctx, file)
+	if err != nil {
+		return nil, err
+	}
+	layout, err := declare.LayoutOf(file.Spec.Exchanges, file.Spec.Queues)
+	if err != nil {
+		return nil, err
+	}
+	p := planner{live: live, changes: skips, wanted: map[topology.Entity]declare.Resource{}}
 	for _, r := range layout.Resources {
 		p.wanted[r.Entity] = r
 	}
 	p.resources(layout.Resources)
 	p.bindings(layout.Routes)
 	p.governed(layout.Resources, p.policies(file.Policies), len(file.Policies) > 0)
-	order := []Action{Conflict, Missing, Create, Update, Governed, Extra}
+	order := []Action{Conflict, Missing, Create, Update, Skip, Governed, Extra}
 	slices.SortStableFunc(p.changes, func(a, b Change) int { return slices.Index(order, a.Action) - slices.Index(order, b.Action) })
 	return p.changes, nil
 }
@@ -98,7 +107,8 @@ func (p *planner) compare(action Action, kind, name string, wanted, found table)
 func (r resource) settings() table {
 	settings := table{"type": r.Type, "durable": r.Durable, "auto_delete": r.AutoDelete, "exclusive": r.Exclusive, "internal": r.Internal}
 	maps.Copy(settings, r.Arguments)
-	delete(settings, "x-queue-type") // the type says it, also for a queue declared without one
+	delete(settings, "x-queue-type")                                                              // the type says it, also for a queue declared without one
+	maps.DeleteFunc(settings, func(name string, _ any) bool { return declare.IsMirroring(name) }) // such arguments have no effect
 	return settings
 }
 

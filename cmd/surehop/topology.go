@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/admin"
+	"github.com/surehop/surehop/internal/broker"
 	"github.com/surehop/surehop/internal/declare"
 	"github.com/surehop/surehop/topology"
 	"github.com/surehop/surehop/topology/specfile"
@@ -74,6 +76,20 @@ func (a *app) plan(ctx context.Context, file specfile.File) error {
 }
 
 func (a *app) apply(ctx context.Context, file specfile.File) error {
+	return a.withBroker(ctx, nil, func(client *surehop.Client) error {
+		conn, err := broker.Of(client).Consume.Conn(ctx)
+		if err != nil {
+			return err
+		}
+		adapted, skips := admin.Adapt(file, conn.Version())
+		for _, skip := range skips {
+			a.notef("Skipped in %s %q: %s", skip.Kind, skip.Name, escape(skip.Detail))
+		}
+		return a.create(ctx, client, adapted)
+	})
+}
+
+func (a *app) create(ctx context.Context, client *surehop.Client, file specfile.File) error {
 	// An exclusive queue would end with this program, and may be in a service's hands.
 	file.Spec.Queues = slices.DeleteFunc(file.Spec.Queues, func(q topology.Queue) bool { return declare.Queue(q).IsExclusive() })
 	layout, err := declare.LayoutOf(file.Spec.Exchanges, file.Spec.Queues)
@@ -84,14 +100,18 @@ func (a *app) apply(ctx context.Context, file specfile.File) error {
 	if err != nil {
 		return err
 	}
-	err = a.withBroker(ctx, nil, func(client *surehop.Client) error { return topology.Declare(ctx, client, file.Spec) })
+	err = topology.Declare(ctx, client, file.Spec)
 	if _, conflicts := errors.AsType[*topology.ConflictError](err); conflicts {
 		return withCode(exitFound, err)
 	} else if err != nil {
 		return err
 	}
+	var refusals []error
 	for _, policy := range policies {
-		if err := api.SetPolicy(ctx, policy); err != nil {
+		err := api.SetPolicy(ctx, policy)
+		if refusal, ok := errors.AsType[*admin.StatusError](err); ok && refusal.Status == http.StatusBadRequest {
+			refusals = append(refusals, err)
+		} else if err != nil {
 			return managementFailure(err)
 		}
 	}
@@ -106,9 +126,10 @@ func (a *app) apply(ctx context.Context, file specfile.File) error {
 		Queues      int `json:"queues"`
 		Bindings    int `json:"bindings"`
 		PoliciesSet int `json:"policies_set"`
-	}{kinds[topology.ExchangeEntity], kinds[topology.QueueEntity], len(layout.Routes), len(policies)}
-	return a.result(done, "In place: %s, %s, %s. Policies set: %d.",
+	}{kinds[topology.ExchangeEntity], kinds[topology.QueueEntity], len(layout.Routes), len(policies) - len(refusals)}
+	err = a.result(done, "In place: %s, %s, %s. Policies set: %d.",
 		count(done.Exchanges, "exchange"), count(done.Queues, "queue"), count(done.Bindings, "binding"), done.PoliciesSet)
+	return errors.Join(append(refusals, err)...)
 }
 
 // policiesToSet returns the file's policies that the broker lacks or has

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -115,4 +116,51 @@ func TestExportedDefinitionsRebuildAVhost(t *testing.T) {
 	target.run(0, "topology", "apply", path).says("Policies set: 0")
 	target.run(0, "topology", "plan", path)
 	target.run(0, "topology", "plan", target.file(spec))
+}
+
+const exportOf3 = `{
+"rabbit_version": "3.12.14",
+"policies": [
+  {"name": "mirror", "pattern": ".*", "apply-to": "all", "priority": 0,
+   "definition": {"ha-mode": "exactly", "ha-params": 2, "ha-sync-mode": "automatic", "ha-promote-on-failure": "when-synced"}},
+  {"name": "cap", "pattern": "^orders$", "apply-to": "queues", "priority": 1,
+   "definition": {"ha-mode": "all", "max-length": 5, "queue-mode": "lazy"}}],
+"exchanges": [{"name": "shop", "type": "topic", "durable": true, "auto_delete": false, "internal": false, "arguments": {}}],
+"queues": [{"name": "orders", "durable": true, "auto_delete": false, "arguments": {"x-queue-mode": "lazy"%s}}],
+"bindings": [{"source": "shop", "destination": "orders", "destination_type": "queue", "routing_key": "#", "arguments": {}}]}`
+
+func TestDefinitionsFromRabbitMQ3ApplyOnEveryVersion(t *testing.T) {
+	s := newShell(t)
+	path := s.file(fmt.Sprintf(exportOf3, ""))
+	plan, applied := s.run(3, "topology", "plan", path), s.run(0, "topology", "apply", path, "--yes")
+	var policies []struct{ Definition map[string]any }
+	rig.Must(t, s.v.Broker.API(rig.Context(t), http.MethodGet, rig.Path("policies", s.v.Name), nil, &policies))
+	if strings.HasPrefix(rig.RabbitMQVersion(), "3.") {
+		applied.says("Policies set: 2")
+		equal(t, strings.Count(fmt.Sprint(policies), "ha-mode"), 2)
+	} else {
+		plan.says("skip policy cap ha-mode", "skip policy mirror ha-mode, ha-params, ha-promote-on-failure, ha-sync-mode")
+		applied.says(`Skipped in policy "cap": ha-mode`, "nothing is left", "Policies set: 1")
+		equal(t, fmt.Sprint(policies), "[{map[max-length:5 queue-mode:lazy]}]")
+	}
+	s.run(0, "topology", "plan", path)
+	s.run(0, "topology", "apply", path).says("Policies set: 0")
+}
+
+func TestMirroringArgumentsInDefinitionsAreLeftOut(t *testing.T) {
+	s := newShell(t)
+	_, err := s.v.Channel(t).QueueDeclare("orders", true, false, false, false, amqp.Table{"x-queue-mode": "lazy", "x-ha-policy": "all"})
+	rig.Must(t, err)
+	path := s.file(fmt.Sprintf(exportOf3, `, "x-ha-policy": "all"`))
+	s.run(0, "topology", "apply", path, "--yes").says(`Left out: the argument "x-ha-policy" of queue "orders"`)
+	s.run(0, "topology", "plan", path)
+}
+
+func TestARefusedPolicyDoesNotStopTheOthers(t *testing.T) {
+	s := newShell(t)
+	path := s.file(`{"policies": [
+		{"name": "plugin", "pattern": "a", "definition": {"federation-upstream-set": "all"}},
+		{"name": "cap", "pattern": "b", "definition": {"max-length": 5}}]}`)
+	s.run(1, "topology", "apply", path, "--yes").says(`set policy "plugin"`, "Policies set: 1")
+	equal(t, s.plan(3, path), []string{`create policy plugin: "a" {"federation-upstream-set":"all"}` + "\n"})
 }

@@ -184,6 +184,12 @@ func (c *Conn) Batch(write func()) { c.socket.batch(write, false) }
 // saves the hand-over to the connection's writing goroutine.
 func (c *Conn) BatchDirect(write func()) { c.socket.batch(write, true) }
 
+// Version is the broker's version, such as "4.2.5", or empty if it gave none.
+func (c *Conn) Version() string {
+	version, _ := c.amqp.Properties["version"].(string)
+	return version
+}
+
 // FrameSize is the largest frame that the connection carries.
 func (c *Conn) FrameSize() int { return int(c.frameSize.Load()) }
 

@@ -120,6 +120,9 @@ func (f *faults) checkLifetime(q Queue, args map[string]any) {
 	f.when(expires && !q.foreign(), "%s deletes an idle queue with its messages, so it is not durable"+ask, argExpires)
 }
 
+// IsMirroring reports whether an argument or a policy's key is about mirrored queues.
+func IsMirroring(name string) bool { return strings.HasPrefix(strings.TrimPrefix(name, "x-"), "ha-") }
+
 // typesWith lists the arguments that only some queue types honour.
 var typesWith = map[string]struct {
 	field string
@@ -139,7 +142,7 @@ func (f *faults) checkArgs(q Queue, args map[string]any) {
 	for _, name := range slices.Sorted(maps.Keys(args)) {
 		only, limited := typesWith[name]
 		f.when(limited && !slices.Contains(only.types, kind), "%s (%s) does not apply to a %s queue, only to %s", only.field, name, kind, only.types)
-		f.when(strings.HasPrefix(strings.TrimPrefix(name, "x-"), "ha-"),
+		f.when(IsMirroring(name),
 			"%q asks for mirroring, which RabbitMQ 4 no longer has; a quorum queue is replicated", name)
 	}
 	if value, set := args[argDeliveryLimit]; set && !q.Bare {

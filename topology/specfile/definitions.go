@@ -9,6 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/surehop/surehop/internal/declare"
 	"github.com/surehop/surehop/topology"
 )
 
@@ -174,6 +175,12 @@ func (a assembler) addQueue(e entry, defaultType topology.QueueType) {
 	delete(e.args, "x-queue-type")
 	if kind == "undefined" {
 		kind = ""
+	}
+	for _, name := range slices.Sorted(maps.Keys(e.args)) {
+		if declare.IsMirroring(name) {
+			delete(e.args, name)
+			a.file.Skipped = append(a.file.Skipped, fmt.Sprintf("the argument %q of queue %q, which has no effect", name, e.name))
+		}
 	}
 	queue := topology.Queue{
 		Name: e.name, Type: cmp.Or(topology.QueueType(cmp.Or(kind, e.kind)), defaultType), Bare: true, Args: e.args,
