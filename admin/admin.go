@@ -1,5 +1,5 @@
 // Package admin reads a live broker through RabbitMQ's management API, which
-// shows what AMQP cannot: bindings, policies and the habits of other clients.
+// shows what AMQP cannot: bindings, policies and how other clients publish and consume.
 //
 // [Client.Plan] compares the broker with a topology, and [Client.Doctor] lists
 // the ways in which it can lose messages. Neither changes anything.
@@ -87,8 +87,8 @@ func New(config Config) (*Client, error) {
 	}, nil
 }
 
-// locate guesses nothing from an unusual AMQP port, where port 15672 may well
-// belong to another broker.
+// locate returns the API's address. It derives none from an unusual AMQP port,
+// because port 15672 may then belong to another broker.
 func locate(text string, amqp broker.Endpoint) (*url.URL, error) {
 	switch {
 	case text != "":

@@ -11,7 +11,7 @@ import (
 	"github.com/surehop/surehop/topology/specfile"
 )
 
-// Action says how one thing on the broker stands to a topology.
+// Action says how one thing on the broker differs from a topology.
 type Action string
 
 // The actions, of which the first four are differences to resolve.
@@ -187,8 +187,8 @@ func (p *planner) policies(wanted []specfile.Policy) (after []policy) {
 	return after
 }
 
-// governed takes the broker's word on a resource that exists, unless the file
-// has policies of its own, and otherwise predicts.
+// governed notes the policies that apply to each resource. The broker names them for
+// one that exists. For a new one, or if the file has policies, they are predicted.
 func (p *planner) governed(resources []declare.Resource, policies []policy, fromFile bool) {
 	ordinary, operators := newPolicyMatcher(policies), newPolicyMatcher(p.live.operatorPolicies)
 	for _, r := range resources {

@@ -7,8 +7,8 @@ import (
 	"github.com/surehop/surehop/topology"
 )
 
-// checkup is the doctor's look at one queue.
-type checkup struct {
+// queueCheck finds the risks of one queue.
+type queueCheck struct {
 	*doctor
 	resource
 
@@ -17,7 +17,7 @@ type checkup struct {
 }
 
 func (d *doctor) queue(q resource) {
-	c := checkup{doctor: d, resource: q, queueStats: d.stats[q.Name]}
+	c := queueCheck{doctor: d, resource: q, queueStats: d.stats[q.Name]}
 	applied, _ := named(d.live.policies, q.Policy)
 	if c.policy = applied.Definition; c.queueStats.OperatorPolicy != "" {
 		c.policy = c.queueStats.Effective
@@ -30,12 +30,12 @@ func (d *doctor) queue(q resource) {
 	}
 }
 
-func (c checkup) report(check Check, fix, problem string, args ...any) {
+func (c queueCheck) report(check Check, fix, problem string, args ...any) {
 	c.Findings = append(c.Findings, Finding{Check: check, Kind: "queue", Name: c.Name, Problem: fmt.Sprintf(problem, args...), Fix: fix})
 }
 
 // text is a setting for which the queue's argument wins over the policy.
-func (c checkup) text(key string) (string, bool) {
+func (c queueCheck) text(key string) (string, bool) {
 	if value, set := c.Arguments["x-"+key].(string); set {
 		return value, true
 	}
@@ -44,7 +44,7 @@ func (c checkup) text(key string) (string, bool) {
 }
 
 // limits are the values that the argument and the policy give. The lowest applies.
-func (c checkup) limits(key string) (values []int64) {
+func (c queueCheck) limits(key string) (values []int64) {
 	for _, value := range []any{c.Arguments["x-"+key], c.policy[key]} {
 		if number, set := value.(float64); set {
 			values = append(values, int64(number))
@@ -53,10 +53,11 @@ func (c checkup) limits(key string) (values []int64) {
 	return values
 }
 
-func (c checkup) quorum() bool { return c.Type == string(topology.Quorum) }
+func (c queueCheck) quorum() bool { return c.Type == string(topology.Quorum) }
 
-// lasts reports a queue that can vanish whole, beside which its other faults do not matter.
-func (c checkup) lasts() bool {
+// lasts adds a finding and returns false if the whole queue can vanish. Its other
+// risks do not matter then.
+func (c queueCheck) lasts() bool {
 	const fix = "use a durable quorum queue, unless its messages may be lost"
 	switch expires := c.limits("expires"); {
 	case c.Exclusive:
@@ -73,7 +74,7 @@ func (c checkup) lasts() bool {
 	return false
 }
 
-func (c checkup) storage() {
+func (c queueCheck) storage() {
 	classic, stats := c.Type == string(topology.Classic), c.queueStats
 	if classic && (stats.Bytes > stats.PersistentBytes || stats.InMemory > stats.Persistent) {
 		c.report(TransientMessages, "publish with delivery mode 2 (persistent)", "it holds transient messages, which a restart deletes")
@@ -90,7 +91,7 @@ func (c checkup) storage() {
 }
 
 // deliveryLimit follows RabbitMQ 4, where the default is 20 and a negative limit is none.
-func (c checkup) deliveryLimit() (int64, bool) {
+func (c queueCheck) deliveryLimit() (int64, bool) {
 	limits := c.limits("delivery-limit")
 	if c.major >= 4 {
 		if len(limits) == 0 {
@@ -102,9 +103,9 @@ func (c checkup) deliveryLimit() (int64, bool) {
 	return limit, c.quorum() && limit < topology.NoDeliveryLimit
 }
 
-// refusesWhenFull knows that a quorum queue takes reject-publish-dlx for
-// drop-head, and lets a policy's overflow win over its own.
-func (c checkup) refusesWhenFull() bool {
+// refusesWhenFull reports whether a full queue refuses publishes. A quorum queue treats
+// reject-publish-dlx as drop-head, and a policy's overflow overrides its argument.
+func (c queueCheck) refusesWhenFull() bool {
 	overflow, _ := c.text("overflow")
 	if imposed, set := c.policy["overflow"].(string); set && c.quorum() {
 		overflow = imposed
@@ -112,10 +113,10 @@ func (c checkup) refusesWhenFull() bool {
 	return overflow == "reject-publish" || overflow == "reject-publish-dlx" && !c.quorum()
 }
 
-func (c checkup) deadLettering() {
+func (c queueCheck) deadLettering() {
 	exchange, set := c.text("dead-letter-exchange")
 	if set {
-		if fault := c.deadEnd(exchange); fault != "" {
+		if fault := c.whyUndeliverable(exchange); fault != "" {
 			c.report(DeadLetterNowhere, "declare the target, and bind a durable queue to it", "what it dead-letters has nowhere to go: %s", fault)
 		} else {
 			c.deadLetterStrategy()
@@ -134,8 +135,9 @@ func (c checkup) deadLettering() {
 	}
 }
 
-// deadEnd says why no message that is dead-lettered to exchange can arrive, or nothing.
-func (c checkup) deadEnd(exchange string) string {
+// whyUndeliverable says why no message that is dead-lettered to exchange can arrive.
+// It is empty if one can.
+func (c queueCheck) whyUndeliverable(exchange string) string {
 	if exchange == "" {
 		key, keyed := c.text("dead-letter-routing-key")
 		if _, exists := c.live.resources[topology.Entity{Kind: topology.QueueEntity, Name: key}]; keyed && !exists {
@@ -155,7 +157,7 @@ func (c checkup) deadEnd(exchange string) string {
 	}
 }
 
-func (c checkup) deadLetterStrategy() {
+func (c queueCheck) deadLetterStrategy() {
 	const problem = "it dead-letters at most once, so a message is lost if the target is full or down"
 	switch strategy, _ := c.text("dead-letter-strategy"); {
 	case !c.quorum():

@@ -20,21 +20,21 @@ const (
 	firstWindow = 4
 	maxWindow   = 500
 	windowBytes = 16 << 20
-	// quiet is how long to wait for a delivery before asking whether any is left.
-	quiet = 250 * time.Millisecond
+	// idleWait is how long to wait for a delivery before asking whether any is left.
+	idleWait = 250 * time.Millisecond
 	// maxBundle is the most messages that RabbitMQ 3.13 keeps in order when one
 	// command returns them.
 	maxBundle = 32
-	// returnsAtOnce stays below the 32 commands past which a channel holds back
-	// those for a quorum queue, and then sends them in any order.
+	// returnsAtOnce is how many nacks are in flight. With more than 32 commands for a
+	// quorum queue, the broker's channel buffers them and sends them in any order.
 	returnsAtOnce = 16
 	// returnWait bounds the wait for the broker to show the kept messages again.
 	returnWait = 10 * time.Second
 )
 
-// cursor moves through a queue, and holds the messages that it does not remove
-// unacked, which costs this process nothing. A prefetch limit cannot cover a deep
-// queue and still bound memory, so each window has a subscription of its own.
+// cursor moves through a queue. It leaves unacked the messages that it does not
+// remove, and keeps no copy of them. One prefetch limit cannot both cover a deep
+// queue and bound memory, so each window has a subscription of its own.
 type cursor struct {
 	conn   *broker.Conn
 	ch     *amqp.Channel
@@ -55,7 +55,7 @@ type cursor struct {
 	amongReturned bool
 }
 
-// bundle is held messages of one window, which one command gives back.
+// bundle is a run of unacked messages that one nack gives back.
 type bundle struct {
 	held    int
 	lastTag uint64
@@ -143,7 +143,7 @@ func (c *cursor) read(ctx context.Context, size, awaited int) ([]amqp.Delivery, 
 
 func (c *cursor) receive(ctx context.Context, incoming <-chan amqp.Delivery, size int) ([]amqp.Delivery, error) {
 	deliveries := make([]amqp.Delivery, 0, size)
-	idle := time.NewTimer(quiet)
+	idle := time.NewTimer(idleWait)
 	defer idle.Stop()
 	for len(deliveries) < size {
 		select {
@@ -159,7 +159,7 @@ func (c *cursor) receive(ctx context.Context, incoming <-chan amqp.Delivery, siz
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
-		idle.Reset(quiet)
+		idle.Reset(idleWait)
 	}
 	return deliveries, nil
 }

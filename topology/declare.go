@@ -10,11 +10,12 @@ import (
 
 // Declare creates what spec describes, and has the client declare it again after
 // every reconnect, before publishers and consumers resume. It can be called any
-// number of times, and never changes or deletes what exists.
+// number of times, and never changes or deletes what exists. An auto-delete or
+// x-expires entity that the broker has deleted as unused is not declared again.
 //
 // It creates nothing if the spec is invalid (ErrInvalid) or differs from the
-// broker (*ConflictError). It outlasts lost connections until ctx ends. The
-// caller may change spec once it has returned.
+// broker (*ConflictError). It retries after a lost connection until ctx ends.
+// The caller may change spec once it has returned.
 func Declare(ctx context.Context, client *surehop.Client, spec Spec) error {
 	layout, err := spec.layout()
 	if err != nil {
@@ -25,7 +26,7 @@ func Declare(ctx context.Context, client *surehop.Client, spec Spec) error {
 
 // Verify checks, without creating anything, that the exchanges and queues of
 // spec exist with its settings. Differences are a *ConflictError. Temporary
-// queues are passed over.
+// queues are not checked.
 //
 // The broker compares settings only for a user who may configure the entity.
 // AMQP shows neither bindings nor policies; "surehop topology plan" does.

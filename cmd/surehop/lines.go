@@ -26,7 +26,7 @@ type line struct {
 	err    error
 }
 
-// readLines passes over blank lines. It reads in the background, because a read
+// readLines skips blank lines. It reads in the background, because a read
 // of standard input cannot be interrupted.
 func readLines(ctx context.Context, source io.Reader, idField string) <-chan line {
 	lines := make(chan line)

@@ -182,7 +182,7 @@ func (p *publishing) send(ctx context.Context, pub *publisher.Publisher, next li
 	return pub.PublishAsync(ctx, message)
 }
 
-// tally is how the lines have fared.
+// tally counts the results of the lines.
 type tally struct {
 	confirmed, failed int
 	lastSent          int

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	neturl "net/url"
 	"runtime/debug"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -122,6 +123,9 @@ func (a *app) withBroker(ctx context.Context, log *zap.Logger, use func(*surehop
 		}
 		if first := a.brokerVHost(); a.vhost == "" && endpoint.VHost != first {
 			return failf(exitUsage, "the AMQP URLs name different vhosts, %q and %q", first, endpoint.VHost)
+		}
+		if log == nil && len(endpoint.Ignored) > 0 { // or the client logs it
+			a.notef("Ignored in the AMQP URL: %s", strings.Join(endpoint.Ignored, ", "))
 		}
 	}
 	dialling, cancel := context.WithTimeout(ctx, a.timeout)

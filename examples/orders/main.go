@@ -89,8 +89,8 @@ func checkRepeat(ctx context.Context, tx *sql.Tx, order shop.Order) error {
 	return err
 }
 
-// recordPayment would count a payment twice if it ran twice. The inbox sees to
-// it that it commits once.
+// recordPayment would count a payment twice if it ran twice. The inbox makes
+// sure that it commits once.
 func recordPayment(ctx context.Context, tx *sql.Tx, d *surehop.Delivery) error {
 	var payment shop.Payment
 	if err := json.Unmarshal(d.Body, &payment); err != nil {

@@ -194,3 +194,11 @@ func TestFailuresToConnectShowNoPassword(t *testing.T) {
 		}
 	}
 }
+
+func TestTheLibrarysLogStaysOutOfTheOutput(t *testing.T) {
+	s := newShell(t)
+	proxy, url := s.v.Proxy(t)
+	proxy.Refuse()
+	o := s.run(5, "dead", "list", "q", "--url", url+"?cacertfile=ca.pem", "--timeout", "200ms").says("Ignored in the AMQP URL: cacertfile")
+	equal(t, strings.Count(o.stdout+o.stderr, "\n"), 2)
+}

@@ -8,13 +8,13 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-// stragglerLimit is how long a call that its caller has left holds back the
-// closing of channels.
-const stragglerLimit = 5 * time.Second
+// abandonedCallWait is how long CloseChannel waits for a call whose context has
+// ended before its reply came.
+const abandonedCallWait = 5 * time.Second
 
 // Call runs a blocking amqp091-go call, none of which honours a context. If ctx
-// ends first, Call returns its error and leaves call to finish; the channel in
-// use is then fit only for CloseChannel.
+// ends first, Call returns its error and call goes on in the background. The
+// channel that it uses can then only be passed to CloseChannel.
 func (c *Conn) Call(ctx context.Context, call func() error) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -30,30 +30,30 @@ func (c *Conn) Call(ctx context.Context, call func() error) error {
 	}
 	select {
 	case <-returned:
-		c.catchUp(err)
+		c.awaitLoss(err)
 		return err
 	case <-ctx.Done():
-		c.noteStraggler(returned)
+		c.trackAbandoned(returned)
 		return ctx.Err()
 	}
 }
 
-func (c *Conn) noteStraggler(returned <-chan struct{}) {
+func (c *Conn) trackAbandoned(returned <-chan struct{}) {
 	over := make(chan struct{})
-	remove := c.stragglers.add(over)
+	remove := c.abandoned.add(over)
 	c.link.client.Go(func() {
 		select {
 		case <-returned:
-		case <-time.After(stragglerLimit):
+		case <-time.After(abandonedCallWait):
 		}
 		remove()
 		close(over)
 	})
 }
 
-// catchUp makes Err report a loss that a failed call has just run into, so that
-// callers can tell it from a refusal.
-func (c *Conn) catchUp(err error) {
+// awaitLoss waits until Err is set, if a call failed because the connection was
+// lost. Callers can then tell that from a refusal.
+func (c *Conn) awaitLoss(err error) {
 	if err != nil && c.amqp.IsClosed() {
 		<-c.Done()
 	}
@@ -84,15 +84,15 @@ func (c *Conn) Channel(ctx context.Context) (*amqp.Channel, error) {
 }
 
 // CloseChannel closes ch in the background. Nothing else may be using it, except
-// a Call that was left to finish. That goes first, because the broker drops the
-// whole connection over a request that follows the close.
+// an abandoned Call. It waits for those first, because the broker closes the whole
+// connection if a request follows the channel's close.
 func (c *Conn) CloseChannel(ch *amqp.Channel) {
 	if ch.IsClosed() {
 		return
 	}
-	stragglers := c.stragglers.all()
+	abandoned := c.abandoned.all()
 	c.link.client.Go(func() {
-		for _, over := range stragglers {
+		for _, over := range abandoned {
 			select {
 			case <-over:
 			case <-c.Done():
@@ -103,7 +103,7 @@ func (c *Conn) CloseChannel(ch *amqp.Channel) {
 }
 
 // Do runs use on a channel of its own, and closes that afterwards. If ctx ends
-// first, Do returns its error and leaves use to finish.
+// first, Do returns its error and use goes on in the background.
 func (c *Conn) Do(ctx context.Context, use func(*amqp.Channel) error) error {
 	return c.Call(ctx, func() error {
 		ch, err := c.amqp.Channel()

@@ -17,10 +17,10 @@ import (
 var ErrClosed = errors.New("surehop: the client is closed")
 
 const (
-	// goodbyeLimit bounds the closing handshake.
-	goodbyeLimit = 3 * time.Second
-	// closeGrace is what Close allows itself after its context has ended, twice:
-	// to get the last writes out, and for the goroutines to return.
+	// closeTimeout bounds the closing handshake.
+	closeTimeout = 3 * time.Second
+	// closeGrace is how long Close waits after its context has ended: once for the
+	// last writes, and once more for the goroutines to return.
 	closeGrace = 25 * time.Millisecond
 )
 
@@ -54,9 +54,10 @@ type Client struct {
 	tasks     sync.WaitGroup
 	consumers registry[func() ConsumerHealth]
 	closers   registry[func(context.Context) error]
-	// life ends when the connections are to close, and goodbye when they must be dropped.
-	life, goodbye context.Context
-	end, hangUp   context.CancelFunc
+	// life ends when Close starts to close the connections. closing ends when it
+	// stops waiting for that, and drops them.
+	life, closing  context.Context
+	end, dropConns context.CancelFunc
 
 	mu       sync.Mutex // guards topology, and orders Go with the end of life
 	topology Topology
@@ -75,7 +76,7 @@ func Of(holder interface{ client() *Client }) *Client { return holder.client() }
 func Dial(ctx context.Context, settings Settings) (Handle, error) {
 	c := &Client{Log: settings.Log, settings: settings}
 	c.life, c.end = context.WithCancel(context.Background())
-	c.goodbye, c.hangUp = context.WithCancel(context.Background())
+	c.closing, c.dropConns = context.WithCancel(context.Background())
 	c.Publish, c.Consume = newLink(c, Publishing), newLink(c, Consuming)
 	endpoint := 0
 	for _, link := range []*Link{c.Consume, c.Publish} {
@@ -87,8 +88,8 @@ func Dial(ctx context.Context, settings Settings) (Handle, error) {
 		}
 		endpoint = link.next
 		link.log.Info("connected", zap.String("address", conn.endpoint.Address()), zap.String("vhost", conn.endpoint.VHost))
-		link.handOut(conn)
-		c.tasks.Go(func() { link.keep(conn) })
+		link.setConn(conn)
+		c.tasks.Go(func() { link.maintain(conn) })
 	}
 	return Handle{c}, nil
 }
@@ -133,15 +134,15 @@ func (c *Client) DeclaredTopology() Topology {
 	return c.topology
 }
 
-// Close runs the closers side by side, closes both connections and waits for the goroutines.
+// Close runs the closers concurrently, closes both connections and waits for the goroutines.
 func (c *Client) Close(ctx context.Context) error {
 	closers := c.closers.all()
 	errs := make([]error, len(closers))
-	var closing sync.WaitGroup
+	var running sync.WaitGroup
 	for i, closer := range closers {
-		closing.Go(func() { errs[i] = closer(ctx) })
+		running.Go(func() { errs[i] = closer(ctx) })
 	}
-	closing.Wait()
+	running.Wait()
 	c.mu.Lock()
 	c.end()
 	c.mu.Unlock()
@@ -151,10 +152,10 @@ func (c *Client) Close(ctx context.Context) error {
 		c.tasks.Wait()
 		close(ended)
 	}()
-	polite, cancel := context.WithTimeout(ctx, goodbyeLimit)
+	handshake, cancel := context.WithTimeout(ctx, closeTimeout)
 	defer cancel()
-	awaitWithGrace(polite, ended)
-	c.hangUp()
+	awaitWithGrace(handshake, ended)
+	c.dropConns()
 	if !awaitWithGrace(ctx, ended) {
 		errs = append(errs, ctx.Err())
 	}

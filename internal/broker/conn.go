@@ -31,8 +31,8 @@ type Conn struct {
 	socket    *socket
 	amqp      *amqp.Connection
 	frameSize atomic.Int64
-	// stragglers has a channel for each Call that was left to finish.
-	stragglers registry[<-chan struct{}]
+	// abandoned has a channel for each Call that outlived its context.
+	abandoned registry[<-chan struct{}]
 	// life ends with the connection, and its cause says why.
 	life context.Context
 	end  context.CancelCauseFunc
@@ -58,7 +58,7 @@ func newConn(link *Link, e *Endpoint, stream io.ReadWriter, raw net.Conn) *Conn 
 	return c
 }
 
-// opened starts following a connection whose handshake succeeded.
+// opened starts to watch the connection, after its handshake has succeeded.
 func (c *Conn) opened(credentialsExpire time.Time) {
 	c.frameSize.Store(int64(c.amqp.Config.FrameSize))
 	closed := c.amqp.NotifyClose(make(chan *amqp.Error, 1))
@@ -83,7 +83,7 @@ func (c *Conn) opened(credentialsExpire time.Time) {
 	}
 }
 
-// explain replaces an error that amqp091-go made up with the socket's own.
+// explain returns the socket's error in place of one that did not come from the broker.
 func (c *Conn) explain(err error) error {
 	if _, sent := Reply(err); sent {
 		return err
@@ -94,8 +94,8 @@ func (c *Conn) explain(err error) error {
 	return err
 }
 
-// watchForSilence counts ticks and not time, so that a pause of this process is
-// not mistaken for the broker's.
+// watchForSilence drops the connection when nothing arrives for too long. It counts
+// ticks and not time, so that a pause of this process is not blamed on the broker.
 func (c *Conn) watchForSilence() {
 	const ticksOfSilence = 15
 	ticker := time.NewTicker(c.endpoint.silenceLimit() / ticksOfSilence)
@@ -211,8 +211,8 @@ func (c *Conn) Heartbeat() time.Duration { return c.endpoint.heartbeat() }
 // Desert drops a connection on which a channel has gone silent, for the next node.
 func (c *Conn) Desert() { c.Abort(fmt.Errorf("%w on a channel", errSilent)) }
 
-// close says goodbye after all that was written, unless ctx ends first or the
-// broker is not reading.
+// close sends connection.close after all that was written. It drops the connection
+// instead if ctx ends first, or if the broker is not reading.
 func (c *Conn) close(ctx context.Context) {
 	if _, lifted := c.Blocked(); lifted == nil {
 		defer context.AfterFunc(ctx, func() { c.Abort(ErrClosed) })()

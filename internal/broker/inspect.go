@@ -10,11 +10,11 @@ import (
 // reports zeros for a quorum queue that takes 250 ms to answer, so Inspect asks
 // again after zeros that came so late.
 func Inspect(ch *amqp.Channel, queue string) (counts amqp.Queue, err error) {
-	const brokersPatience, tries = 250 * time.Millisecond, 8
+	const brokerTimeout, tries = 250 * time.Millisecond, 8
 	for range tries {
 		asked := time.Now()
 		counts, err = ch.QueueDeclarePassive(queue, false, false, false, false, nil)
-		if err != nil || counts.Messages+counts.Consumers > 0 || time.Since(asked) < brokersPatience {
+		if err != nil || counts.Messages+counts.Consumers > 0 || time.Since(asked) < brokerTimeout {
 			break
 		}
 	}

@@ -25,11 +25,11 @@ const (
 )
 
 const (
-	// After maxShortLives connections in a row that each end within shortLife,
-	// further ones count as failed dials.
-	shortLife     = time.Second / 10
-	maxShortLives = 20
-	// restoreWait is how long a new connection is held back for its topology.
+	// After maxFlaps connections in a row that each end within minUptime,
+	// the link backs off as it does after failed dials.
+	minUptime = time.Second / 10
+	maxFlaps  = 20
+	// restoreWait is how long users of a new connection wait for its topology.
 	restoreWait = 5 * time.Second
 )
 
@@ -39,12 +39,12 @@ type Link struct {
 	role   Role
 	log    *zap.Logger
 
-	// Owned by whoever dials: Dial, and then the keep goroutine.
+	// Owned by whoever dials: Dial, and then the maintain goroutine.
 	next   int // index of the endpoint to try
 	delays *backoff.ExponentialBackOff
 
 	mu          sync.Mutex // guards the fields below
-	conn        *Conn      // the latest connection handed out; it may have ended
+	conn        *Conn      // the latest connection; it may have ended
 	replaced    chan struct{}
 	dialErr     error // why the last attempt since conn ended failed
 	topologyErr error
@@ -112,26 +112,26 @@ func (l *Link) connect(ctx context.Context, giveUp func(error) bool) (*Conn, err
 	}
 }
 
-// keep replaces conn whenever it is lost, and closes it when the client closes.
-func (l *Link) keep(conn *Conn) {
+// maintain replaces conn whenever it is lost, and closes it when the client closes.
+func (l *Link) maintain(conn *Conn) {
 	life := l.client.life
-	for shortLives := 0; ; shortLives++ {
+	for flaps := 0; ; flaps++ {
 		since := time.Now()
 		select {
 		case <-conn.Done():
 		case <-life.Done():
-			conn.close(l.client.goodbye)
+			conn.close(l.client.closing)
 			return
 		}
 		lost := time.Now()
 		l.log.Warn("connection lost", zap.String("address", conn.endpoint.Address()), zap.Error(conn.Err()))
 		if errors.Is(conn.Err(), errSilent) {
-			l.next++ // a dead address refuses at once, but a silent one would cost the same wait again
+			l.next++ // try another node first: dialling a silent one would wait just as long again
 		}
-		if lost.Sub(since) >= shortLife {
-			shortLives = 0
+		if lost.Sub(since) >= minUptime {
+			flaps = 0
 		}
-		if shortLives < maxShortLives {
+		if flaps < maxFlaps {
 			l.delays.Reset()
 		} else if retry.Sleep(life, l.delays.NextBackOff()) != nil {
 			return
@@ -168,7 +168,7 @@ func (l *Link) reconnect() *Conn {
 	case <-time.After(restoreWait):
 	case <-l.client.Done():
 	}
-	l.handOut(conn)
+	l.setConn(conn)
 	return conn
 }
 
@@ -183,7 +183,7 @@ func (l *Link) restore(conn *Conn, tried func()) {
 	delays := retry.Backoff(250*time.Millisecond, 5*time.Second)
 	for {
 		err := topology.Restore(conn.life, conn)
-		if conn.catchUp(err); conn.Err() != nil {
+		if conn.awaitLoss(err); conn.Err() != nil {
 			return
 		}
 		l.mu.Lock()
@@ -200,7 +200,7 @@ func (l *Link) restore(conn *Conn, tried func()) {
 	}
 }
 
-func (l *Link) handOut(conn *Conn) {
+func (l *Link) setConn(conn *Conn) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	close(l.replaced)

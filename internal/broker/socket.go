@@ -23,9 +23,9 @@ const (
 type socket struct {
 	stream io.ReadWriter // raw, or TLS over it
 	raw    net.Conn
-	// starved runs on the reading goroutine before it asks for more bytes.
-	starved func()
-	reads   atomic.Uint64 // counts reads that returned, as a sign of life
+	// beforeRead runs on the reading goroutine before it asks for more bytes.
+	beforeRead func()
+	reads      atomic.Uint64 // counts reads that returned, as a sign of life
 
 	mu      sync.Mutex // guards the fields below
 	due     sync.Cond  // tells the writing goroutine to look at them
@@ -39,14 +39,14 @@ type socket struct {
 	err     error  // why the socket was aborted
 }
 
-func newSocket(stream io.ReadWriter, raw net.Conn, starved func()) *socket {
-	s := &socket{stream: stream, raw: raw, starved: starved}
+func newSocket(stream io.ReadWriter, raw net.Conn, beforeRead func()) *socket {
+	s := &socket{stream: stream, raw: raw, beforeRead: beforeRead}
 	s.due.L, s.room.L = &s.mu, &s.mu
 	return s
 }
 
 func (s *socket) Read(p []byte) (int, error) {
-	s.starved()
+	s.beforeRead()
 	n, err := s.stream.Read(p)
 	s.reads.Add(1)
 	if err != nil {

@@ -10,13 +10,13 @@ import (
 // restore it after each reconnect.
 func Create(ctx context.Context, client *broker.Client, layout Layout) error {
 	return withSession(ctx, client, func(s *session) {
-		recordOf(client).makeRoom(ctx, s, layout)
+		recordOf(client).forgetSomeFinished(ctx, s, layout)
 		absent := s.compare(ctx, layout.Resources)
 		if s.failed() {
 			return
 		}
 		s.create(ctx, Layout{absent, layout.Routes})
-		if s.persist(ctx, absent); !s.failed() {
+		if s.flushNewQueues(ctx, absent); !s.failed() {
 			recordOf(client).add(layout)
 		}
 	})

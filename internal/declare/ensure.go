@@ -24,8 +24,8 @@ type Declared struct {
 }
 
 // Ensure declares q with its side queues and bindings, now. Consumers call it
-// at the start and after each loss. Unlike Create, it does not repeat itself after a
-// reconnect, and it makes do with what is there where the user lacks permission.
+// at the start and after each loss. Unlike Create, it is not repeated after a
+// reconnect, and where the user lacks permission it uses what exists.
 //
 // For a q without a name, each call makes a new queue.
 func Ensure(ctx context.Context, client *broker.Client, q Queue) (Declared, error) {
@@ -40,7 +40,7 @@ func Ensure(ctx context.Context, client *broker.Client, q Queue) (Declared, erro
 		e := ensurer{session: s, queue: q, log: client.Log.With(zap.String("queue", q.Name))}
 		absent := slices.DeleteFunc(record.unknown(layout), func(r Resource) bool { return !r.quorumQueue() || s.exists(ctx, r) })
 		if declared = e.run(ctx, layout.with(own)); !s.failed() {
-			s.persist(ctx, absent)
+			s.flushNewQueues(ctx, absent)
 		}
 	})
 	if err != nil {
@@ -64,7 +64,7 @@ func (e ensurer) run(ctx context.Context, layout Layout) Declared {
 		if r.Purpose != "" || e.failed() {
 			continue
 		}
-		if name, compared := e.essential(ctx, r); compared && r.Kind == QueueEntity {
+		if name, compared := e.required(ctx, r); compared && r.Kind == QueueEntity {
 			declared.Name, declared.DeadLetters = name, e.queue.deadLettersToDeadQueue()
 		}
 	}
@@ -96,8 +96,8 @@ func (e ensurer) run(ctx context.Context, layout Layout) Declared {
 	return declared
 }
 
-// essential makes sure that r exists, and says whether its settings are known to match.
-func (e ensurer) essential(ctx context.Context, r Resource) (name string, compared bool) {
+// required makes sure that r exists, and says whether its settings are known to match.
+func (e ensurer) required(ctx context.Context, r Resource) (name string, compared bool) {
 	if r.Existing {
 		e.compare(ctx, []Resource{r})
 		return r.Name, false

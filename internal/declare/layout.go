@@ -276,8 +276,8 @@ func (q Queue) deadLettersToDeadQueue() bool {
 	return !q.foreign() && !q.Temporary && q.EffectiveType() != Stream && q.DeadLetterExchange == ""
 }
 
-// needs gives a stream only a dead queue: all its readers would see a copy that
-// came back from a retry queue.
+// needs reports whether a queue of this type uses a side queue. A stream has only
+// a dead queue, because all its readers would see a copy from a retry queue.
 func (t QueueType) needs(side Purpose) bool { return t != Stream || side == ForDead }
 
 func (q Queue) sideQueues() []Resource {
@@ -316,7 +316,7 @@ func bindingArgs(b Binding) map[string]any {
 	}
 	for name := range b.Headers {
 		if strings.HasPrefix(name, "x-") {
-			match += "-with-x" // or the broker would pass over this header
+			match += "-with-x" // or the broker would ignore this header
 			break
 		}
 	}

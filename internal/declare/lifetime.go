@@ -187,8 +187,8 @@ func (r *record) candidates(accept func(Entity) bool) (all []candidate) {
 	return all
 }
 
-// conclude applies the broker's answer, unless the entity was declared or used meanwhile.
-func (r *record) conclude(c candidate, exists bool) {
+// applyAnswer applies the broker's answer, unless the entity was declared or used meanwhile.
+func (r *record) applyAnswer(c candidate, exists bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
@@ -215,14 +215,14 @@ func (r *record) forgetFinished(ctx context.Context, s *session) (asked map[Enti
 				return asked
 			}
 			asked[c.Entity] = true
-			r.conclude(c, exists)
+			r.applyAnswer(c, exists)
 		}
 	}
 }
 
-// makeRoom looks for two old entities for each self-deleting one in layout. That
+// forgetSomeFinished looks for two old entities for each self-deleting one in layout. That
 // keeps the record in proportion to what exists, at a constant cost for each.
-func (r *record) makeRoom(ctx context.Context, s *session, layout Layout) {
+func (r *record) forgetSomeFinished(ctx context.Context, s *session, layout Layout) {
 	checks := 0
 	for _, resource := range layout.Resources {
 		if resource.selfDeleting() {
@@ -235,7 +235,7 @@ func (r *record) makeRoom(ctx context.Context, s *session, layout Layout) {
 	old := r.candidates(r.mayBeFinished)
 	for _, c := range old[:min(checks, max(0, len(old)-uncheckedLimit))] {
 		if exists := s.exists(ctx, Resource{Entity: c.Entity}); !s.failed() {
-			r.conclude(c, exists)
+			r.applyAnswer(c, exists)
 		}
 	}
 }

@@ -135,7 +135,7 @@ func (r *record) Restore(ctx context.Context, conn *broker.Conn) error {
 	if conn.Do(ctx, layout.pipeline) == nil {
 		return nil
 	}
-	// A refusal hides all that came after it, so go through it step by step.
+	// The broker ignores all that follows a refusal, so send one request at a time.
 	s := &session{conn: conn}
 	s.create(ctx, layout)
 	return s.finish()

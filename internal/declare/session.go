@@ -13,8 +13,8 @@ import (
 	"github.com/surehop/surehop/internal/retry"
 )
 
-// requestLimit bounds the wait for one answer. A cluster node sits on a request for 30 s
-// if it passed it to a node that has just gone silent, and answers a new one at once.
+// requestLimit bounds the wait for one answer. A cluster node that forwards a request
+// to a node that has just failed waits 30 s for it, but answers a new request at once.
 const requestLimit = 5 * time.Second
 
 var errUnanswered = errors.New("the broker did not answer a declaration")

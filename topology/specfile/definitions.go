@@ -52,7 +52,7 @@ type entry struct {
 	priority                           int64
 }
 
-// entry passes over unknown fields, which each release of RabbitMQ adds to.
+// entry ignores unknown fields, because each release of RabbitMQ adds some.
 func (r *reader) entry(n *yaml.Node) entry {
 	e := entry{node: n, durable: true}
 	queueType := func(n *yaml.Node) { e.defaultQueueType, _ = r.value(n).(string) }

@@ -12,8 +12,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// slips are the usual causes of a syntax error, which YAML's own messages do not name.
-var slips = []struct {
+// commonMistakes are the usual causes of a syntax error, which YAML's own messages do not name.
+var commonMistakes = []struct {
 	pattern *regexp.Regexp
 	advice  string
 }{
@@ -25,9 +25,9 @@ var slips = []struct {
 }
 
 func withAdvice(err error, text []byte) error {
-	for _, slip := range slips {
-		if at := slip.pattern.FindIndex(text); at != nil {
-			return fmt.Errorf("%w (see line %d: %s)", err, 1+bytes.Count(text[:at[0]], []byte("\n")), slip.advice)
+	for _, mistake := range commonMistakes {
+		if at := mistake.pattern.FindIndex(text); at != nil {
+			return fmt.Errorf("%w (see line %d: %s)", err, 1+bytes.Count(text[:at[0]], []byte("\n")), mistake.advice)
 		}
 	}
 	return err

@@ -170,7 +170,7 @@ func (s *Service) Transact(w http.ResponseWriter, r *http.Request, fn func(conte
 	}
 }
 
-// RequestError is a failure that sending the request again would not mend.
+// RequestError is a failure that sending the request again would not fix.
 type RequestError struct {
 	Status int
 	Reason string

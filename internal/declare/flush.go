@@ -11,13 +11,13 @@ import (
 	"github.com/surehop/surehop/internal/wire"
 )
 
-// persist makes the quorum queues among created survive a kill of the broker.
+// flushNewQueues makes the quorum queues among created survive a kill of the broker.
 //
 // A node keeps its record of the newest quorum queue in a write cache for a
 // second or more. Killed in that time, it comes back without the queue's confirmed
-// messages. Creating another quorum queue flushes the cache, so persist creates
+// messages. Creating another quorum queue flushes the cache, so flushNewQueues creates
 // one and deletes it. A refusal leaves things as they were, and is no failure.
-func (s *session) persist(ctx context.Context, created []Resource) {
+func (s *session) flushNewQueues(ctx context.Context, created []Resource) {
 	at := slices.IndexFunc(created, Resource.quorumQueue)
 	if at < 0 {
 		return
