@@ -34,7 +34,7 @@ func (p *Publisher) watch(l *line) {
 		broker.Signal(p.wakeSender)
 	case l.quiet > max(leastHang, l.conn.Heartbeat())+transfer:
 		l.quiet = 0
-		p.afterUnlock = append(p.afterUnlock, l.conn.Desert)
+		p.afterUnlock = append(p.afterUnlock, l.conn.Failover)
 	}
 }
 

@@ -208,8 +208,9 @@ func (c *Conn) Abort(reason error) {
 // Heartbeat is the time within which the broker must show that it is alive.
 func (c *Conn) Heartbeat() time.Duration { return c.endpoint.heartbeat() }
 
-// Desert drops a connection on which a channel has gone silent, for the next node.
-func (c *Conn) Desert() { c.Abort(fmt.Errorf("%w on a channel", errSilent)) }
+// Failover drops a connection on which a channel no longer answers. The link then
+// dials the next node.
+func (c *Conn) Failover() { c.Abort(fmt.Errorf("%w on a channel", errSilent)) }
 
 // close sends connection.close after all that was written. It drops the connection
 // instead if ctx ends first, or if the broker is not reading.
