@@ -20,14 +20,15 @@ type Key struct {
 	ID    string
 }
 
-// Digest tells two bodies under one Key apart. Stores keep it, so the way it
-// is computed never changes.
+// Digest tells two different messages with one Key apart. A store keeps all 64 bits.
+// Consumers set bit 63, which marks format 2. They also accept a stored digest of
+// format 1; see [DigestOf].
 type Digest uint64
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// DigestOf returns the length of body in the high half and its CRC-32C in the
-// low half.
+// DigestOf returns the digest of format 1, which covers only the body: its length
+// in the high half, and its CRC-32C in the low half.
 func DigestOf(body []byte) Digest {
 	return Digest(uint64(len(body))<<32 | uint64(crc32.Checksum(body, castagnoli)))
 }
@@ -89,13 +90,15 @@ type Store interface {
 type TxStore[Tx any] interface {
 	// Transact runs fn in a transaction, once. It commits if fn returns nil, and
 	// otherwise rolls back and returns fn's error; it also rolls back on a panic.
-	// It returns nil only if the commit certainly happened.
+	// It returns nil only if the database confirmed the commit, and with it each
+	// mark that MarkAll found.
 	Transact(ctx context.Context, fn func(ctx context.Context, tx Tx) error) error
 	// MarkAll records marks, whose keys are distinct, in tx. It returns Acquired
 	// or Done for each, in the order given. It waits for a concurrent transaction
 	// that holds one of the keys; a wait that runs out is a Conflict.
 	MarkAll(ctx context.Context, tx Tx, marks []Mark) ([]Claim, error)
 	// Classify says whose fault an error from Transact is, by the driver's codes.
+	// For joined errors it returns the highest Fault of any.
 	Classify(err error) Fault
 	Purger
 }

@@ -20,20 +20,20 @@ type MemoryConfig struct {
 }
 
 // Memory is a Store in this process's memory: a restart empties it, and other
-// instances do not see it. It forgets by count and not by age, and grows to its
-// bound only as messages come.
+// instances do not see it. It forgets the oldest marks when it is full, whatever
+// their age. Its memory grows with the number of marks.
 type Memory struct {
 	capacity int
 	seeds    [2]maphash.Seed
 	born     time.Time
 
-	mu     sync.Mutex // guards the maps, which hold no pointers for the collector to follow
+	mu     sync.Mutex // guards the maps, which have no pointers, so the garbage collector skips them
 	leases map[hash]lease
 	// When recent is full it replaces older, whose marks are forgotten.
 	recent, older map[hash]Digest
 }
 
-// hash stands for a Key. It is seeded at random, so no sender can aim for a collision.
+// hash stands for a Key. Its seeds are random, so a sender cannot cause a collision on purpose.
 type hash [2]uint64
 
 type lease struct {

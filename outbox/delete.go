@@ -9,21 +9,21 @@ import (
 const (
 	// maxDeleteDelay is how long a confirmed row waits for others to be deleted with.
 	maxDeleteDelay = 25 * time.Millisecond
-	// The end of a backlog of at least minBacklog rows does not wait. A trickle
-	// does, or each of its rows would cost a delete.
+	// The last rows of a backlog of at least minBacklog rows are deleted at once. Rows
+	// that come one by one wait, or each would need a statement of its own.
 	minBacklog = batchSize / 4
 )
 
 // sent is the confirmed rows that wait to be deleted.
 type sent struct {
-	// batches has them by the second in which they were loaded, which keeps rows
-	// from before and after a failover apart; see Table.Delete.
+	// batches groups the rows by the second in which they were loaded. That keeps
+	// rows from before and after a failover apart; see Table.Delete.
 	batches  map[int64]sentBatch
 	count    int
 	since    time.Time
 	deleting bool
-	// streak counts the rows confirmed since a delete last left none queued.
-	streak int
+	// sinceEmpty counts the rows confirmed since the last delete that found the plan empty.
+	sinceEmpty int
 }
 
 // sentBatch is the arguments of one Table.Delete.
@@ -43,12 +43,12 @@ func (s *sent) add(confirmed *row, now time.Time) {
 	}
 	s.batches[confirmed.content.loadedIn] = batch
 	s.count++
-	s.streak++
+	s.sinceEmpty++
 }
 
 // wait returns how much longer the rows wait for others, given the plan's queued rows.
 func (s *sent) wait(queued int, now time.Time) time.Duration {
-	if s.count >= batchSize || queued == 0 && s.streak >= minBacklog {
+	if s.count >= batchSize || queued == 0 && s.sinceEmpty >= minBacklog {
 		return 0
 	}
 	return maxDeleteDelay - now.Sub(s.since)
@@ -59,7 +59,7 @@ func (s *sent) take(queued int) map[int64]sentBatch {
 	batches := s.batches
 	s.batches, s.count, s.deleting = nil, 0, true
 	if queued == 0 {
-		s.streak = 0
+		s.sinceEmpty = 0
 	}
 	return batches
 }

@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// batchSize is the most rows in one load, and how many make a delete worthwhile.
+	// batchSize is the most rows in one load. That many confirmed rows are deleted at once.
 	batchSize = 1024
 	// batchBytes ends a load of large rows early, so that they are sent while the next are loaded.
 	batchBytes = 2 << 20
@@ -51,9 +51,9 @@ type lane struct {
 	buffered int
 	bytes    int64
 
-	hungry  bool // is in plan.hungry
-	sending bool // rows[0] is with the publisher
-	stopped bool // takes and sends no more rows, and leaves the plan when it can
+	needsLoad bool // is in plan.loadQueue
+	sending   bool // rows[0] is with the publisher
+	stopped   bool // takes and sends no more rows, and leaves the plan when it can
 }
 
 // plan decides which rows a relay loads and sends. It gives out a lane's next
@@ -69,8 +69,8 @@ type plan struct {
 	known map[int64]struct{}
 	// obsolete is the known rows that were deleted since the last listing began.
 	obsolete []int64
-	// hungry is the lanes with rows to load, which take turns.
-	hungry []*lane
+	// loadQueue has the lanes with rows to load. They take turns.
+	loadQueue []*lane
 
 	queued, buffered, sending int
 	bytes                     int64
@@ -101,8 +101,8 @@ func (p *plan) restrict(shares Shares) {
 	}
 }
 
-// add takes a listing, and returns how many of its rows were new. What it
-// leaves out of a lane is always the end, which a later listing brings again.
+// add takes a listing, and returns how many of its rows were new. It leaves out
+// only the last rows of a lane, and a later listing returns those again.
 func (p *plan) add(entries []Entry) (added int) {
 	for _, entry := range entries {
 		if _, known := p.known[entry.Row]; known || !p.shares.hasLane(entry.Lane) {
@@ -118,7 +118,7 @@ func (p *plan) add(entries []Entry) (added int) {
 		}
 		l.rows = append(l.rows, &row{Entry: entry, lane: l})
 		p.known[entry.Row] = struct{}{}
-		p.feed(l)
+		p.requestLoad(l)
 		added++
 	}
 	p.queued += added
@@ -139,11 +139,11 @@ func (p *plan) beginListing() (skip []int64) {
 	return skip
 }
 
-// feed queues l for loading once it is half empty, so that loads come in batches.
-func (p *plan) feed(l *lane) {
-	if !l.hungry && l.buffered <= laneReadAhead/2 && p.canLoad(l) {
-		l.hungry = true
-		p.hungry = append(p.hungry, l)
+// requestLoad queues l once half of its loaded rows are sent, so that loads come in batches.
+func (p *plan) requestLoad(l *lane) {
+	if !l.needsLoad && l.buffered <= laneReadAhead/2 && p.canLoad(l) {
+		l.needsLoad = true
+		p.loadQueue = append(p.loadQueue, l)
 	}
 }
 
@@ -151,21 +151,21 @@ func (p *plan) canLoad(l *lane) bool {
 	return l.buffered < min(len(l.rows), laneReadAhead) && l.bytes <= p.maxBytes/laneByteFraction
 }
 
-// nextLoad returns rows to load, one from each hungry lane in turn.
+// nextLoad returns rows to load, one from each lane of the load queue in turn.
 func (p *plan) nextLoad() (rows []*row) {
 	if p.buffered > maxBuffered-batchSize {
 		return nil
 	}
 	limit := min(p.bytes+batchBytes, p.maxBytes)
-	for len(p.hungry) > 0 && len(rows) < batchSize && p.bytes < limit {
-		l := shift(&p.hungry)
+	for len(p.loadQueue) > 0 && len(rows) < batchSize && p.bytes < limit {
+		l := shift(&p.loadQueue)
 		if p.canLoad(l) {
 			next := l.rows[l.buffered]
 			rows = append(rows, next)
 			p.account(next, 1)
 		}
-		if l.hungry = p.canLoad(l); l.hungry {
-			p.hungry = append(p.hungry, l)
+		if l.needsLoad = p.canLoad(l); l.needsLoad {
+			p.loadQueue = append(p.loadQueue, l)
 		}
 	}
 	return rows
@@ -196,19 +196,19 @@ func (p *plan) advance(l *lane) {
 	if len(l.rows) == 0 {
 		p.remove(l)
 	}
-	p.feed(l)
+	p.requestLoad(l)
 }
 
-// confirmed releases the row after r. The plan knows r until no listing can show it.
+// confirmed lets the row after r be sent. r stays in known until no listing can return it.
 func (p *plan) confirmed(r *row) {
-	p.settle(r)
+	p.endSend(r)
 	p.advance(r.lane)
 }
 
-// failed stops r's lane. Listings bring its rows back after the lane's removal.
+// failed stops r's lane. Once the lane is removed, a listing returns its rows again.
 func (p *plan) failed(r *row) {
 	p.stop(r.lane)
-	p.settle(r)
+	p.endSend(r)
 	delete(p.known, r.Row)
 }
 
@@ -220,7 +220,8 @@ func (p *plan) remove(l *lane) {
 	delete(p.lanes, l.id)
 }
 
-func (p *plan) settle(r *row) {
+// endSend removes r, which was in flight, from its lane.
+func (p *plan) endSend(r *row) {
 	r.lane.sending = false
 	p.sending--
 	p.pop(r.lane)
@@ -249,7 +250,7 @@ func (p *plan) pop(l *lane) {
 	p.queued--
 }
 
-// account counts r into the buffer, or with -1 out of it.
+// account adds r to the buffer's counts, or removes it if sign is -1.
 func (p *plan) account(r *row, sign int) {
 	r.lane.buffered += sign
 	r.lane.bytes += int64(sign) * r.Size
@@ -257,7 +258,7 @@ func (p *plan) account(r *row, sign int) {
 	p.bytes += int64(sign) * r.Size
 }
 
-// shift removes the first item of a queue, and lets the collector have it.
+// shift removes the first item of a queue, and drops the reference to it.
 func shift[T any](queue *[]*T) *T {
 	first := (*queue)[0]
 	(*queue)[0] = nil

@@ -12,18 +12,18 @@ import (
 )
 
 // A relay has no cursor: each listing starts at the head of the table, so it
-// finds a row that committed late. Listings are long and carry no content, which
-// makes them rare in a backlog, and so keeps the cost of passing rows that are
-// deleted but not yet vacuumed small.
+// finds a row that committed late. A listing must also scan the rows that are
+// deleted but not yet vacuumed. To make that rare in a backlog, a listing is long
+// and has no message content.
 const (
 	listSize = 64 * batchSize
 	// firstListSize is short, so that a backlog starts to move while the rest is listed.
 	firstListSize = 2 * batchSize
-	// Below lowWater queued rows the relay looks for more; at highWater it cannot.
+	// From lowWater queued rows on, the relay lists rarely. At highWater it stops.
 	lowWater  = maxBuffered + 4*batchSize
 	highWater = 2 * listSize
 	// With busyQueue rows queued and busySending of them in flight, a new row
-	// would wait its turn, and a listing would mostly repeat them.
+	// would have to wait anyway, and a listing would mostly return known rows.
 	busyQueue, busySending = 2 * batchSize, batchSize / 2
 
 	minPoll = 5 * time.Millisecond
@@ -31,15 +31,15 @@ const (
 
 // listing is the state from which a relay decides when to list rows.
 type listing struct {
-	// busy covers listing and holding. If they overlapped, a listing could bring
-	// back a row that has just been held.
+	// busy says that a List or a Hold is running. If both ran at once, the listing
+	// could return a row that has just been held.
 	busy bool
 	// woken says that rows were added since the last listing began.
 	woken bool
 	// full says that the last listing stopped at its limit.
 	full bool
-	// fruitful says that it found new rows, or skipped lanes that may have some.
-	fruitful bool
+	// mayHaveMore says that it found new rows, or skipped lanes that may have some.
+	mayHaveMore bool
 
 	endedAt   time.Time
 	took      time.Duration
@@ -54,7 +54,8 @@ func newListing(cfg Config) listing {
 
 // pause is the time between the last listing and the next.
 func (l *listing) pause(queued, sending int) time.Duration {
-	// Passing a hot key's backlog is slow, and must leave the database time to serve.
+	// A listing is slow if it must scan the backlog of one busy key. The pause leaves
+	// the database time for other work.
 	rest := min(4*l.took, time.Second)
 	switch {
 	case queued >= highWater:
@@ -65,7 +66,7 @@ func (l *listing) pause(queued, sending int) time.Duration {
 		return 0
 	case l.woken:
 		return rest
-	case l.fruitful && queued == 0:
+	case l.mayHaveMore && queued == 0:
 		return minPoll
 	default:
 		return max(l.poll, rest)
@@ -102,14 +103,14 @@ func (r *relay) list(ctx context.Context, now time.Time) time.Duration {
 		if added > 0 {
 			l.polls.Reset()
 		}
-		l.busy, l.full, l.fruitful = false, len(entries) == limit, added > 0 || len(skip) > 0
+		l.busy, l.full, l.mayHaveMore = false, len(entries) == limit, added > 0 || len(skip) > 0
 		l.endedAt, l.took, l.poll = time.Now(), took, l.polls.NextBackOff()
 	})
 	return untilNextEvent
 }
 
 // promote starts to move scheduled messages into the outbox if it is time to
-// look for some. It is apart from listing because it can wait for another relay.
+// look for some. It is a job of its own because it can block on another relay's locks.
 func (r *relay) promote(ctx context.Context, now time.Time) time.Duration {
 	if r.promoting || r.plan.shares == 0 {
 		return untilNextEvent

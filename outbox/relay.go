@@ -62,7 +62,7 @@ func (o *Outbox[Tx]) Relay(ctx context.Context, pub Publisher) error {
 	}
 	r.plan = newPlan(o.cfg.MaxBufferedBytes, r.dispatch)
 
-	err := r.persist(ctx, "check the schema", queryTimeout, func(ctx context.Context) error {
+	err := r.retryCall(ctx, "check the schema", queryTimeout, func(ctx context.Context) error {
 		err := r.table.Check(ctx)
 		if errors.Is(err, ErrSchema) {
 			return backoff.Permanent(err)
@@ -175,6 +175,7 @@ func (r *relay) loop(ctx context.Context, stop <-chan struct{}) {
 // is the result of a step that waits for something else than time.
 const untilNextEvent = time.Hour
 
+// restrict makes shares the only ones that the relay sends.
 func (r *relay) restrict(shares Shares) {
 	if shares&^r.plan.shares != 0 {
 		r.listing.woken = true
@@ -187,7 +188,7 @@ func (r *relay) restrict(shares Shares) {
 func (r *relay) start(ctx context.Context, action string, timeout time.Duration, try func(context.Context) error, finish func()) {
 	r.jobs++
 	r.goroutines.Go(func() {
-		if r.persist(ctx, action, timeout, try) != nil {
+		if r.retryCall(ctx, action, timeout, try) != nil {
 			return
 		}
 		select {
@@ -197,8 +198,8 @@ func (r *relay) start(ctx context.Context, action string, timeout time.Duration,
 	})
 }
 
-// persist repeats a database call until it succeeds, fails permanently or ctx ends.
-func (r *relay) persist(ctx context.Context, action string, timeout time.Duration, try func(context.Context) error) error {
+// retryCall repeats a database call until it succeeds, fails permanently or ctx ends.
+func (r *relay) retryCall(ctx context.Context, action string, timeout time.Duration, try func(context.Context) error) error {
 	return backoff.RetryNotify(func() error {
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()

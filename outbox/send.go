@@ -68,8 +68,9 @@ func (r *relay) publish(ctx context.Context, next *row) (*publisher.Confirmation
 	if corrupt := next.content.corrupt; corrupt != nil {
 		return nil, fmt.Errorf("%w: %w", publisher.ErrInvalid, corrupt)
 	}
-	// The publisher waits out nacks, which suits a leader election. But once a queue
-	// has proved full, its rows would sit in the publisher's window and keep out all others.
+	// The publisher retries after a nack, which helps during a leader election. But the
+	// rows for a full queue would fill its window and block all others. So after a
+	// rejection, the first nack fails a row.
 	at := r.rejectedAt.Load()
 	failOnNack := at != nil && time.Since(*at) < 2*r.cfg.maxRetryDelay()
 	return r.pub.PublishAsync(ctx, surehop.Message(wire.Resend(wire.Message(next.content.message), failOnNack)))
@@ -88,9 +89,9 @@ func (r *relay) settle(res result) {
 		if errors.Is(err, publisher.ErrRejected) {
 			r.rejectedAt.Store(new(r.answeredAt))
 		}
-		r.failures = append(r.failures, r.charge(row, err))
+		r.failures = append(r.failures, r.countAttempt(row, err))
 		r.plan.failed(row)
-	default: // not the row's fault: a later listing brings it back
+	default: // not the row's fault: a later listing returns it again
 		r.plan.failed(row)
 		r.plan.remove(row.lane)
 		r.interrupted(err)
@@ -101,6 +102,7 @@ func (r *relay) answered() {
 	r.answeredAt, r.unanswered = time.Now(), false
 }
 
+// interrupted handles a send that ended without an answer from the broker.
 func (r *relay) interrupted(err error) {
 	switch {
 	case errors.Is(err, errShareLost), r.ending:
@@ -115,8 +117,8 @@ func (r *relay) interrupted(err error) {
 	}
 }
 
-// charge costs a row an attempt.
-func (r *relay) charge(failed *row, err error) failedRow {
+// countAttempt returns the failure to record for a row.
+func (r *relay) countAttempt(failed *row, err error) failedRow {
 	attempts, text := failed.content.attempts+1, err.Error()
 	return failedRow{
 		Row:       failed.Row,

@@ -51,7 +51,7 @@ func (s *Store[Tx]) insert(ctx context.Context, tx session, template string, arg
 		_, err = tx.exec(ctx, template, args...)
 		return err
 	}
-	waiting := s.persist(ctx, func() error {
+	waiting := s.retryConflicts(ctx, func() error {
 		if _, err = tx.exec(ctx, template, args...); err != nil && s.dialect.code(err) == s.dialect.staleSnapshot {
 			err = fmt.Errorf("the transaction read before it took the write lock; begin it with the store's Transact or BEGIN IMMEDIATE: %w", err)
 			return nil

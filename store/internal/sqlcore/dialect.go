@@ -19,8 +19,8 @@ type Dialect struct {
 	// words gives the SQL for each of these:
 	//
 	//	{in}, {not in}       a test against a numbers argument
-	//	{id in}              "id {in}", to read many rows that are mostly neighbours. Not to
-	//	                     change them: a range would lock the row after it too
+	//	{id in}              "id {in}", for reading many rows with mostly consecutive IDs. A
+	//	                     write must not use it, because a range also locks the next row
 	//	{insert new} … {end} an insert that skips rows whose key exists
 	//	{on conflict}        starts the assignments for an insert whose id exists
 	//	{for update}         locks the rows that a query returns
@@ -38,8 +38,8 @@ type Dialect struct {
 	setUp []string
 	// lockForWriting, if set, takes the database's only write lock.
 	lockForWriting string
-	// limitIdling starts a relay's transaction, and has the database end it if the
-	// relay freezes, because its locks would hold up the relay that takes over.
+	// limitIdling opens a relay's transaction. It makes the database end the transaction
+	// if the relay freezes, because its locks would block the relay that takes over.
 	limitIdling []string
 	// planByKey, if set, is limitIdling for a transaction that reads or changes
 	// rows of the outbox.

@@ -237,6 +237,6 @@ func (s *Store[Tx]) Purge(ctx context.Context) (more bool, err error) {
 		args[i] = ids[i%len(ids)]
 	}
 	deleted, err := s.write(ctx, `{delete inbox} WHERE id IN (`+repeat("?", len(args))+`) AND expires_at + 0 <= {now}`, args...)
-	// Of several purgers, those that find their batch gone leave the rest to the other.
+	// If another process deleted this batch first, leave the rest to that process.
 	return deleted > 0 && len(ids) == maxRowsPerStatement, err
 }

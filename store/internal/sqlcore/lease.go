@@ -59,8 +59,8 @@ func (s *Store[Tx]) Claim(ctx context.Context, key idempotency.Key, owner idempo
 	}
 }
 
-// extend takes the lease twice. It always changes the row, if only by a
-// millisecond, because MySQL does not count a row that stays the same.
+// extend needs the lease's length as two arguments. It always changes the row, by at
+// least a millisecond, because MySQL does not count an unchanged row as affected.
 const extend = `expires_at = {now} + ? + CASE WHEN expires_at = {now} + ? THEN 1 ELSE 0 END`
 
 // Renew extends owner's lease, or returns idempotency.ErrLeaseLost.

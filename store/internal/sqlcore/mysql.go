@@ -9,7 +9,7 @@ var MySQL = &Dialect{
 	words: map[string]string{
 		"{in}":     "IN (" + inlineNumbers + ")",
 		"{not in}": "NOT IN (" + inlineNumbers + ")",
-		// MySQL searches the index anew for each number in a list.
+		// MySQL searches the index once for each number in a list, so ranges are faster.
 		"{id in}": "(" + inlineRanges + ")",
 		// IGNORE would also truncate silently, but every value has a bounded length.
 		"{insert new}":   "INSERT IGNORE INTO",

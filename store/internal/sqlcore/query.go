@@ -10,8 +10,8 @@ import (
 	"github.com/surehop/surehop/internal/retry"
 )
 
-// persist repeats step while it meets conflicts, for at most the lock timeout.
-func (s *Store[Tx]) persist(ctx context.Context, step func() error) error {
+// retryConflicts repeats step while it meets conflicts, for at most the lock timeout.
+func (s *Store[Tx]) retryConflicts(ctx context.Context, step func() error) error {
 	err := step()
 	if err == nil || s.Classify(err) != idempotency.Conflict {
 		return err
@@ -37,7 +37,7 @@ func (s *Store[Tx]) pool() session {
 
 // transactOwn runs fn in a transaction of the store's own, again after a conflict.
 func (s *Store[Tx]) transactOwn(ctx context.Context, options txOptions, fn func(session) error) error {
-	return s.persist(ctx, func() error {
+	return s.retryConflicts(ctx, func() error {
 		_, err := s.transact(ctx, options, func(tx Transaction[Tx]) error { return fn(s.in(tx.Tx())) })
 		return err
 	})
@@ -60,7 +60,7 @@ func (s *Store[Tx]) write(ctx context.Context, template string, args ...any) (af
 		return 0, err
 	}
 	defer s.unlockWriter()
-	err = s.persist(ctx, func() error { return exec(s.pool()) })
+	err = s.retryConflicts(ctx, func() error { return exec(s.pool()) })
 	return affected, err
 }
 
@@ -92,7 +92,7 @@ func read[Tx, T any](ctx context.Context, s *Store[Tx], columns func(*T) []any, 
 	if err := s.ready(ctx); err != nil {
 		return nil, err
 	}
-	err = s.persist(ctx, func() error {
+	err = s.retryConflicts(ctx, func() error {
 		return s.readCommitted(ctx, func(in session) (err error) {
 			rows, err = collect(ctx, in, columns, template, args...)
 			return err

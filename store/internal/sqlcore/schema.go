@@ -51,7 +51,7 @@ func (s *Store[Tx]) Migrate(ctx context.Context) error {
 func (s *Store[Tx]) migrate(ctx context.Context) error {
 	d := s.dialect
 	if d.lockForWriting != "" { // that lock is taken through the version table
-		if err := s.persist(ctx, func() error { return s.pool().execAll(ctx, []string{d.versionTable}) }); err != nil {
+		if err := s.retryConflicts(ctx, func() error { return s.pool().execAll(ctx, []string{d.versionTable}) }); err != nil {
 			return err
 		}
 	}
@@ -86,7 +86,7 @@ func (s *Store[Tx]) SchemaSQL() string {
 // the error is outbox.ErrSchema and says what to do. The store also checks by
 // itself on first use.
 func (s *Store[Tx]) Check(ctx context.Context) error {
-	return s.persist(ctx, func() error {
+	return s.retryConflicts(ctx, func() error {
 		if err := s.pool().execAll(ctx, s.dialect.setUp); err != nil {
 			return s.storeFault("set up the database", err)
 		}

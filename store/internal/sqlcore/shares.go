@@ -28,7 +28,7 @@ func (t table[Tx]) Lease(ctx context.Context, request outbox.LeaseRequest) (outb
 	if err := t.heartbeat(ctx, request); err != nil {
 		return outbox.Lease{}, err
 	}
-	// Shares are read first: a relay that they name has its row by then.
+	// Shares are read first: any relay that owns one has written its own row before.
 	shares, err := t.shares(ctx)
 	if err != nil {
 		return outbox.Lease{}, err
@@ -52,7 +52,7 @@ func (t table[Tx]) Lease(ctx context.Context, request outbox.LeaseRequest) (outb
 		return lease, nil
 	}
 	for lastOwner, ids := range free {
-		if err := t.pass(ctx, ids, lastOwner, request.Relay); err != nil {
+		if err := t.transfer(ctx, ids, lastOwner, request.Relay); err != nil {
 			return outbox.Lease{}, err
 		}
 	}
@@ -83,11 +83,11 @@ func (t table[Tx]) heartbeat(ctx context.Context, request outbox.LeaseRequest) e
 			released = append(released, id)
 		}
 	}
-	return t.pass(ctx, released, request.Relay, 0)
+	return t.transfer(ctx, released, request.Relay, 0)
 }
 
-// pass gives shares to another relay, if they still have the expected one.
-func (t table[Tx]) pass(ctx context.Context, shares numbers, from, to int64) error {
+// transfer changes the owner of those shares that from still owns.
+func (t table[Tx]) transfer(ctx context.Context, shares numbers, from, to int64) error {
 	_, err := t.write(ctx, `UPDATE {shares} SET relay = ? WHERE id {in} AND relay = ?`, to, shares, from)
 	return err
 }
@@ -96,7 +96,7 @@ func (t table[Tx]) shares(ctx context.Context) ([]shareRow, error) {
 	return read(ctx, t.Store, func(s *shareRow) []any { return []any{&s.id, &s.relay} }, `SELECT id, relay FROM {shares} ORDER BY id`)
 }
 
-// liveRelays returns them in order of ID, and removes the others.
+// liveRelays returns the relays with a valid lease in order of ID, and deletes the others.
 func (t table[Tx]) liveRelays(ctx context.Context) ([]relayRow, error) {
 	all, err := read(ctx, t.Store, func(r *relayRow) []any { return []any{&r.id, &r.stalled, &r.remaining} },
 		`SELECT id, stalled, expires_at - {now} FROM {relays} ORDER BY id`)

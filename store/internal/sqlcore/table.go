@@ -79,7 +79,7 @@ func (t table[Tx]) Delete(ctx context.Context, rows []int64, addedBy time.Time) 
 	return t.writeByKey(ctx, `{delete outbox} WHERE id {in} AND added_at <= ?`, numbers(rows), addedBy.UnixMilli())
 }
 
-// Hold takes one statement for many rows, so that a relay that freezes keeps none locked.
+// Hold changes many rows in one statement, so that a frozen relay keeps none locked.
 func (t table[Tx]) Hold(ctx context.Context, failures []outbox.Failure) error {
 	for chunk := range slices.Chunk(failures, maxRowsPerStatement) {
 		var (
@@ -105,7 +105,7 @@ func (t table[Tx]) Hold(ctx context.Context, failures []outbox.Failure) error {
 
 func (t table[Tx]) Promote(ctx context.Context) (bool, error) {
 	const batchSize = 1000
-	const named = ` WHERE id {in} AND size >= 0` // the size is there for {by key}
+	const named = ` WHERE id {in} AND size >= 0` // without a second column, MySQL ignores {by key}
 	due, err := read(ctx, t.Store, oneColumn[int64],
 		`SELECT id FROM {scheduled} WHERE due_at <= {now} ORDER BY due_at, id LIMIT ?`, batchSize)
 	if err != nil || len(due) == 0 {

@@ -10,8 +10,8 @@ import (
 	"github.com/surehop/surehop/idempotency"
 )
 
-// rollbackTimeout bounds the wait for a rollback. Past it the connection is
-// given up, which rolls back too.
+// rollbackTimeout bounds the wait for a rollback. After it the connection is
+// closed, which also rolls back.
 const rollbackTimeout = 2 * time.Second
 
 // Transact runs fn in a transaction, once. It commits if fn returns nil, and
@@ -89,8 +89,9 @@ func (s *Store[Tx]) transact(ctx context.Context, options txOptions, fn func(Tra
 		case failure != nil:
 			end = connectionLost
 		}
-		// A driver's network errors look like any that fn may have met elsewhere. A
-		// failed rollback tells them apart, unless fn's own deadline cut the connection.
+		// A network error can come from the database or from another server that fn uses.
+		// If the rollback fails too, it was the database, unless fn's own deadline closed
+		// the connection.
 		if end == connectionLost && err != nil && !isContextError(err) && s.Classify(err) == idempotency.Failed {
 			err = &faultError{idempotency.Unavailable, err}
 		}
@@ -119,7 +120,7 @@ func (s *Store[Tx]) begin(ctx context.Context, settings Settings) (tx Transactio
 	if s.dialect.lockForWriting == "" {
 		return s.driver.Begin(ctx, settings)
 	}
-	err = s.persist(ctx, func() error {
+	err = s.retryConflicts(ctx, func() error {
 		if tx, err = s.driver.Begin(ctx, settings); err != nil {
 			return err
 		}
