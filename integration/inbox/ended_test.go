@@ -260,7 +260,9 @@ func (l *ledger) loseDeadlock(tx anyTx) {
 		winner.exec("INSERT INTO ballast WITH RECURSIVE n AS (SELECT 1 AS i UNION SELECT i + 1 FROM n WHERE i < 500) SELECT i FROM n"),
 		winner.exec("UPDATE accounts SET balance = 1 WHERE id = 1"), tx.exec("UPDATE accounts SET balance = 1 WHERE id = 0")))
 	won := make(chan error)
-	go func() { won <- errors.Join(winner.exec("UPDATE accounts SET balance = 1 WHERE id = 0"), winner.rollback()) }()
+	go func() {
+		won <- errors.Join(winner.exec("UPDATE accounts SET balance = 1 WHERE id = 0"), winner.rollback())
+	}()
 	if tx.exec("UPDATE accounts SET balance = 1 WHERE id = 1") == nil {
 		l.t.Error("there was no deadlock")
 	}
