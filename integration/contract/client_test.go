@@ -134,9 +134,7 @@ func (c *client) closeConnection()  { c.did(c.conn.Close(), "closes its connecti
 
 func (c *client) cut() {
 	closed := c.conn.NotifyClose(make(chan *amqp.Error, 1))
-	err := c.socket.Close()
-	<-closed
-	c.did(err, "is cut off")
+	c.did(c.socket.Close(), "is cut off: %t", <-closed != nil)
 }
 
 // takeAndClose is a consumer that comes, takes count messages, and goes.

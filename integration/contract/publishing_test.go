@@ -65,7 +65,10 @@ func TestMessagesArriveWhole(t *testing.T) {
 			Timestamp: time.Unix(5, 0), Type: "e", UserId: "guest", AppId: "f", Body: body,
 			Headers: table{"all": []any{
 				nil, true, int8(-1), uint8(2), int16(-3), uint16(4), int32(-5), uint32(6), int64(-7), float32(0.5), 1.5,
-				"text", []byte("bytes"), amqp.Decimal{Scale: 1, Value: 2}, time.Unix(8, 0), table{"a": []any{}},
+				"text", []byte("bytes"),
+				amqp.Decimal{Scale: 1, Value: 2},
+				time.Unix(8, 0),
+				table{"a": []any{}},
 			}},
 		})
 		d, _, err := s.channel().Get("q", true)
