@@ -122,9 +122,9 @@ func (c *connection) handleMethod(m method, r *reader) *refusal {
 		c.send(0, m.ok())
 	case connectionClose:
 		c.send(0, m.ok())
-		c.end("closed by the client")
+		c.end("closed by the client") // which hangs up first, so that a heartbeat of its own cannot fail
 	case connectionCloseOk:
-		c.end("closed by the broker")
+		c.hangUp("closed by the broker")
 	default:
 		return refuse(amqp.NotImplemented, "the model has no method %d.%d", m>>16, m&0xFFFF)
 	}
@@ -138,7 +138,7 @@ func (c *connection) beat() {
 	switch {
 	case c.ended:
 	case !c.blocked && time.Since(c.lastHeard) >= c.heartbeat*5/2:
-		c.end("missed heartbeats")
+		c.hangUp("missed heartbeats")
 	default:
 		c.socket.send(heartbeatFrame)
 		c.broker.after(c.heartbeat/2, c.beat)
@@ -180,6 +180,11 @@ func (c *connection) end(why string) {
 	c.ended = true
 	c.broker.connections = slices.DeleteFunc(c.broker.connections, func(other *connection) bool { return other == c })
 	c.release()
+}
+
+// hangUp ends the connection and closes the broker's side of the socket.
+func (c *connection) hangUp(why string) {
+	c.end(why)
 	c.socket.carry(&c.socket.down, func() { c.socket.fail(io.EOF) })
 }
 

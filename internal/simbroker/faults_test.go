@@ -221,3 +221,15 @@ func TestTheLibraryRunsOnTheModel(t *testing.T) {
 		equal(t, "parked", f.Queue("billing.dead").Ready, simbroker.Load{Messages: 1, Bytes: 300 << 10})
 	})
 }
+
+func TestCleanCloseAtTheMomentOfAHeartbeat(t *testing.T) {
+	simulate(t, func(t *testing.T, f fixture) {
+		for range 500 {
+			conn, err := amqp.DialConfig(simbroker.URL, amqp.Config{Dial: f.app.Dial, Heartbeat: 2 * time.Second})
+			must(t, err)
+			time.Sleep(time.Second)
+			must(t, conn.Close())
+		}
+		equal(t, "connections", f.app.Connections(), 1)
+	})
+}
