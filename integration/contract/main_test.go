@@ -10,6 +10,7 @@
 package contract_test
 
 import (
+	"flag"
 	"regexp"
 	"strings"
 	"testing"
@@ -20,7 +21,13 @@ import (
 	"github.com/surehop/surehop/internal/simbroker"
 )
 
-func TestMain(m *testing.M) { rig.Main(m) }
+func TestMain(m *testing.M) {
+	// The scripts mostly wait for the broker, so more of them run than there are cores.
+	if err := flag.Set("test.parallel", "12"); err != nil {
+		panic(err)
+	}
+	rig.Main(m)
+}
 
 // target is a broker that scripts run on.
 type target interface {
