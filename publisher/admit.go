@@ -8,23 +8,22 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/surehop/surehop"
-	"github.com/surehop/surehop/internal/broker"
 	"github.com/surehop/surehop/internal/identity"
 	"github.com/surehop/surehop/internal/wire"
 )
 
-// attendance says whether the caller stays for a message's result.
-type attendance bool
+// callMode says whether the caller waits for a message's result.
+type callMode uint8
 
 const (
-	awaited  attendance = true
-	detached attendance = false
+	synchronous callMode = iota
+	asynchronous
 )
 
-// submit checks msg, waits for room and admits a copy to the ledger, unless
-// predecessor has failed. A refusal is a Confirmation with no publisher. The
-// caller passes the result to the returned hook, if there is one.
-func (p *Publisher) submit(ctx context.Context, msg *surehop.Message, mode attendance, predecessor *Confirmation) (*Confirmation, func(error)) {
+// submit checks msg, waits for room and gives a copy to the tracker, unless
+// predecessor has failed. A refusal is a Confirmation with no tracker. The caller
+// passes the result to the returned hook, if there is one.
+func (p *Publisher) submit(ctx context.Context, msg *surehop.Message, mode callMode, predecessor *Confirmation) (*Confirmation, func(error)) {
 	hook := p.identify(ctx, msg)
 	refuse := func(kind, cause error) (*Confirmation, func(error)) {
 		return Resolved(msg.ID, refusal(msg, kind, cause)), hook
@@ -34,33 +33,47 @@ func (p *Publisher) submit(ctx context.Context, msg *surehop.Message, mode atten
 		return refuse(ErrInvalid, err)
 	}
 	var now time.Time
-	if mode == awaited {
+	if mode == synchronous {
 		now = time.Now()
 	}
-	room := p.config.roomFor(publishing.Size())
+	room := p.tracker.window.roomFor(publishing.Size())
 	if err := p.reserve(ctx, room); err != nil {
 		return refuse(ErrNotSent, err)
 	}
 
-	e := newEntry(msg, &publishing)
-	c := &Confirmation{publisher: p, id: msg.ID, entry: e}
+	m := newMessage(msg, &publishing)
 	_, hasDeadline := ctx.Deadline()
-	e.result, e.room, e.expires = c, room, mode == detached || !hasDeadline
-	e.oneNack = (*wire.Message)(msg).FailsOnNack()
-	if mode == awaited {
-		c.watchers = 1
-	} else {
-		c.hook, now = hook, time.Now() // its time starts after admission
-		e.async, e.sender = true, p.unread.identifySender()
+	m.room, m.async = room, mode == asynchronous
+	m.expires = m.async || !hasDeadline
+	c := newConfirmation(p.tracker, m)
+	if m.async {
+		c.callback, m.sender = hook, p.tracker.unread.identifySender()
+		now = time.Now() // its Timeout starts after the wait for room
 	}
-	if err := p.admit(e, now, predecessor); err != nil {
+	if err := p.tracker.admit(now, predecessor, m); err != nil {
+		p.tracker.window.Release(room)
+		m.recycle()
 		return refuse(ErrNotSent, err)
 	}
 	return c, hook
 }
 
-// VHost is the virtual host to which the publisher sends.
-func (p *Publisher) VHost() string { return p.client.VHost() }
+// submitAll waits for room, and gives the tracker all of msgs or none. ctx must have a deadline.
+func (p *Publisher) submitAll(ctx context.Context, msgs []*message) ([]*Confirmation, error) {
+	room := p.tracker.window.share(msgs)
+	if err := p.reserve(ctx, room); err != nil {
+		return nil, err
+	}
+	confirmations := make([]*Confirmation, len(msgs))
+	for i, m := range msgs {
+		confirmations[i] = newConfirmation(p.tracker, m)
+	}
+	if err := p.tracker.admit(time.Now(), nil, msgs...); err != nil {
+		p.tracker.window.Release(room)
+		return nil, err
+	}
+	return confirmations, nil
+}
 
 // identify gives msg its ID and shows it to the Publish hook.
 func (p *Publisher) identify(ctx context.Context, msg *surehop.Message) (hook func(error)) {
@@ -88,37 +101,18 @@ func (p *Publisher) prepare(msg *surehop.Message) (wire.Publishing, error) {
 	return publishing, err
 }
 
-// reserve waits for room in the window. Waiters are served in order.
+// reserve waits for room in the window.
 func (p *Publisher) reserve(ctx context.Context, room int64) error {
 	if ctx.Err() != nil {
 		return contextCause(ctx)
 	}
-	if p.window.TryAcquire(room) {
+	if p.tracker.window.TryAcquire(room) {
 		return nil
 	}
 	ctx, cancel := p.withDefaultDeadline(ctx, p.intake)
 	defer cancel()
-	if p.window.Acquire(ctx, room) != nil {
-		return p.withConnectionState(contextCause(ctx))
-	}
-	return nil
-}
-
-func (p *Publisher) admit(e *entry, now time.Time, predecessor *Confirmation) error {
-	p.mu.Lock()
-	defer p.unlock()
-	switch {
-	case p.intake.Err() != nil:
-		p.release(e)
-		return ErrClosed
-	case predecessor != nil && predecessor.err != nil:
-		p.release(e)
-		return ErrPredecessorFailed
-	}
-	p.ledger.admit(e, now)
-	if !p.ticking {
-		p.ticking = true
-		broker.Signal(p.wakeSettler)
+	if p.tracker.window.Acquire(ctx, room) != nil {
+		return withConnectionState(p.client, contextCause(ctx))
 	}
 	return nil
 }

@@ -53,13 +53,3 @@ func (c Config) withDefaults() (Config, error) {
 }
 
 func (c Config) mandatory() bool { return !c.AllowUnroutable && !c.AtMostOnce }
-
-// slot is the least room that a message takes in the window, so that one
-// measure bounds both count and bytes.
-func (c Config) slot() int64 { return max(1, int64(c.MaxUnconfirmedBytes/c.MaxUnconfirmed)) }
-
-func (c Config) window() int64 {
-	return min(c.slot()*int64(c.MaxUnconfirmed), int64(c.MaxUnconfirmedBytes))
-}
-
-func (c Config) roomFor(size int) int64 { return min(max(int64(size), c.slot()), c.window()) }

@@ -7,20 +7,29 @@ import (
 
 // Confirmation is the coming result of one message. It is safe for concurrent use.
 type Confirmation struct {
-	publisher *Publisher
-	id        string
+	tracker *tracker // nil if the result was known from the start
+	id      string
 	// err is set once, before resolved.
 	err      error
 	resolved atomic.Bool
 
-	// Publisher.mu guards the remaining fields.
-	watchers int32         // those who will see the result
-	entry    *entry        // nil once resolved
+	// The tracker owns the next four fields.
+	watchers int32         // those who wait for the result; without any, a failure is logged
+	message  *message      // nil once resolved
 	done     chan struct{} // made when first needed
-	hook     func(error)
+	callback func(error)
 
 	// keptIn is where a failure waits for Flush. unreadFailures owns it.
 	keptIn *failureSet
+}
+
+// newConfirmation gives m its Confirmation, before t admits it.
+func newConfirmation(t *tracker, m *message) *Confirmation {
+	m.result = &Confirmation{tracker: t, id: m.MessageId, message: m}
+	if !m.async {
+		m.result.watchers = 1
+	}
+	return m.result
 }
 
 // Resolved returns a Confirmation that has its result already, for fakes.
@@ -47,26 +56,12 @@ func (c *Confirmation) Wait(ctx context.Context) error {
 		return c.Err()
 	case <-ctx.Done():
 	}
-	if err := c.stopWatching(ctx.Err()); err != nil {
-		return err
+	if !c.resolved.Load() {
+		if err := c.tracker.stopWatching(c, ctx.Err()); err != nil {
+			return err
+		}
 	}
 	return c.Err()
-}
-
-// stopWatching returns nil if the result has come after all.
-func (c *Confirmation) stopWatching(cause error) error {
-	if c.resolved.Load() {
-		return nil
-	}
-	c.publisher.mu.Lock()
-	defer c.publisher.unlock()
-	if c.entry == nil {
-		return nil
-	}
-	c.watchers--
-	failure := c.entry.failure(ErrUnconfirmed, c.publisher.withConnectionState(cause))
-	failure.MayHaveArrived = true
-	return failure
 }
 
 // Done is closed when the result is known.
@@ -74,10 +69,7 @@ func (c *Confirmation) Done() <-chan struct{} {
 	if c.resolved.Load() {
 		return closedChannel
 	}
-	c.publisher.mu.Lock()
-	defer c.publisher.unlock()
-	c.watchers++
-	return c.signal()
+	return c.tracker.watch(c)
 }
 
 // Then has f called once with the result, which costs less than a goroutine that
@@ -85,25 +77,9 @@ func (c *Confirmation) Done() <-chan struct{} {
 // other messages depend on, so it must not block. Flush still reports a failure,
 // unless f calls Err.
 func (c *Confirmation) Then(f func(error)) {
-	if c.resolved.Load() || !c.chain(f) {
-		f(c.Err())
+	if c.resolved.Load() || !c.tracker.addCallback(c, f) {
+		f(c.err)
 	}
-}
-
-// chain adds f to the hook, unless the result has come after all.
-func (c *Confirmation) chain(f func(error)) bool {
-	c.publisher.mu.Lock()
-	defer c.publisher.unlock()
-	if c.entry == nil {
-		return false
-	}
-	c.watchers++
-	if first := c.hook; first != nil {
-		c.hook = func(err error) { first(err); f(err) }
-	} else {
-		c.hook = f
-	}
-	return true
 }
 
 // Err returns the result once Done is closed, and ErrUnconfirmed until then.
@@ -111,15 +87,15 @@ func (c *Confirmation) Err() error {
 	if !c.resolved.Load() {
 		return ErrUnconfirmed
 	}
-	if c.err != nil && c.publisher != nil {
-		c.publisher.unread.markRead(c)
+	if c.err != nil && c.tracker != nil {
+		c.tracker.unread.markRead(c)
 	}
 	return c.err
 }
 
-// signal returns a channel that closes with the result. Publisher.mu is held.
-func (c *Confirmation) signal() <-chan struct{} {
-	if c.entry == nil {
+// doneChannel returns a channel that closes with the result. Only the tracker calls it.
+func (c *Confirmation) doneChannel() <-chan struct{} {
+	if c.message == nil {
 		return closedChannel
 	}
 	if c.done == nil {
@@ -129,7 +105,7 @@ func (c *Confirmation) signal() <-chan struct{} {
 }
 
 func (c *Confirmation) resolve(err error) {
-	c.err, c.entry, c.hook = err, nil, nil
+	c.err, c.message, c.callback = err, nil, nil
 	c.resolved.Store(true)
 	if c.done != nil {
 		close(c.done)

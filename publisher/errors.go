@@ -49,3 +49,11 @@ func (e *Error) Error() string {
 
 // Unwrap returns the kind and the cause.
 func (e *Error) Unwrap() []error { return []error{e.Kind, e.Cause} }
+
+// outcome is why a message fails. The zero value is success.
+type outcome struct {
+	kind, cause    error
+	mayHaveArrived bool
+}
+
+func (o outcome) failed() bool { return o.kind != nil }

@@ -15,44 +15,85 @@ import (
 // off: the broker can nack one message and accept the next.
 type ledger struct {
 	config Config
-	// resolve gets each admitted entry's one result.
-	resolve func(e *entry, err *Error)
-	// release gets an entry when neither the ledger nor a channel needs it.
-	release func(e *entry)
+	// resolve gets each admitted message's one result.
+	resolve func(m *message, err *Error)
+	// release gets a message when neither the ledger nor a channel needs it.
+	release func(m *message)
 
-	oldest, newest      *entry
-	lastOfKey           map[string]*entry
+	oldest, newest      *message
+	lastOfKey           map[string]*message
 	lastSeq             uint64
 	count, ready, bytes int
-	// Most entries are sent as they come, so cursor walks the list to find them. It
+	// Most messages are sent as they come, so cursor walks the list to find them. It
 	// is nil at the end. Those that become ready once it has passed wait in late.
-	cursor *entry
+	cursor *message
 	late   oldestFirst
-	// forsaken counts the entries that are in flight though their result is out.
-	forsaken int
-	// quietUntil is a time before which tick has nothing to do.
-	quietUntil time.Time
+	// abandoned has the messages that are still in flight, although their result is out.
+	abandoned map[*message]struct{}
+	// nextTick is a time before which tick has nothing to do.
+	nextTick time.Time
 }
 
-// admit takes in a new entry.
-func (l *ledger) admit(e *entry, now time.Time) {
-	l.lastSeq++
-	e.seq, e.admitted = l.lastSeq, now
-	l.link(e)
-	l.watch(e)
-	if e.orderKey != "" {
-		e.ahead = l.lastOfKey[e.orderKey]
-		l.lastOfKey[e.orderKey] = e
+func newLedger(config Config, resolve func(*message, *Error), release func(*message)) ledger {
+	return ledger{
+		config: config, resolve: resolve, release: release,
+		lastOfKey: map[string]*message{}, abandoned: map[*message]struct{}{},
 	}
-	if e.ahead == nil {
-		l.makeReady(e)
+}
+
+// empty reports whether no message waits for a result or is in flight.
+func (l *ledger) empty() bool { return l.count+len(l.abandoned) == 0 }
+
+func (l *ledger) unconfirmed(now time.Time) Unconfirmed {
+	u := Unconfirmed{Count: l.count, Bytes: l.bytes}
+	if l.oldest != nil {
+		u.OldestAge = now.Sub(l.oldest.admitted)
+	}
+	return u
+}
+
+// newestUpTo returns the newest message whose seq is not above the given one, or nil.
+func (l *ledger) newestUpTo(seq uint64) *message {
+	if l.oldest == nil || l.oldest.seq > seq {
+		return nil
+	}
+	m := l.newest
+	for m.seq > seq {
+		m = m.older
+	}
+	return m
+}
+
+// overdueRoom is the part of the window that is held by abandoned messages older than
+// Config.Timeout.
+func (l *ledger) overdueRoom(now time.Time) (room int64) {
+	for m := range l.abandoned {
+		if now.Sub(m.admitted) > l.config.Timeout {
+			room += m.room
+		}
+	}
+	return room
+}
+
+// admit takes in a new message.
+func (l *ledger) admit(m *message, now time.Time) {
+	l.lastSeq++
+	m.seq, m.admitted = l.lastSeq, now
+	l.link(m)
+	l.scheduleTick(m)
+	if m.orderKey != "" {
+		m.ahead = l.lastOfKey[m.orderKey]
+		l.lastOfKey[m.orderKey] = m
+	}
+	if m.ahead == nil {
+		l.makeReady(m)
 		return
 	}
-	e.state, e.ahead.behind = behindKey, e
+	m.state, m.ahead.behind = behindKey, m
 }
 
-// peek returns the entry to send next, or nil.
-func (l *ledger) peek() *entry {
+// peek returns the message to send next, or nil.
+func (l *ledger) peek() *message {
 	if len(l.late) > 0 {
 		return l.late[0]
 	}
@@ -62,94 +103,94 @@ func (l *ledger) peek() *entry {
 	return l.cursor
 }
 
-// launch puts the entry that peek returned in flight. Exactly one of confirmed,
+// launch puts the message that peek returned in flight. Exactly one of confirmed,
 // nacked, refused, lost and unsent must follow.
-func (l *ledger) launch(e *entry) {
-	l.leaveReady(e)
-	e.state, e.flight = inFlight, flight{}
-	e.sends++
+func (l *ledger) launch(m *message) {
+	l.leaveReady(m)
+	m.state = inFlight
+	m.sends++
 }
 
-// land ends a flight, and reports whether anyone still wants its outcome.
-func (l *ledger) land(e *entry) bool {
-	e.state = outside
-	if e.result == nil {
-		l.forsaken--
-		l.release(e)
+// endFlight ends a flight, and reports whether anyone still wants its outcome.
+func (l *ledger) endFlight(m *message) bool {
+	m.state = outside
+	if m.result == nil {
+		delete(l.abandoned, m)
+		l.release(m)
 		return false
 	}
 	return true
 }
 
-func (l *ledger) confirmed(e *entry) {
-	if !l.land(e) {
+func (l *ledger) confirmed(m *message) {
+	if !l.endFlight(m) {
 		return
 	}
-	if next := e.behind; next != nil {
+	if next := m.behind; next != nil {
 		next.ahead = nil
 		l.makeReady(next)
-	} else if e.orderKey != "" {
-		delete(l.lastOfKey, e.orderKey)
+	} else if m.orderKey != "" {
+		delete(l.lastOfKey, m.orderKey)
 	}
-	l.finish(e, nil)
+	l.finish(m, nil)
 }
 
-func (l *ledger) nacked(e *entry, now time.Time) {
-	if !l.land(e) {
+func (l *ledger) nacked(m *message, now time.Time) {
+	if !l.endFlight(m) {
 		return
 	}
-	if e.nacks++; e.nacks >= l.config.MaxNacks || e.oneNack {
-		l.fail(e, e.failure(ErrRejected, errNacked))
+	if m.nacks++; m.nacks >= l.config.MaxNacks || m.failOnNack {
+		l.fail(m, m.failure(outcome{kind: ErrRejected, cause: errNacked}))
 		return
 	}
-	if e.nackDelays == nil {
-		e.nackDelays = retry.Backoff(50*time.Millisecond, 2*time.Second)
+	if m.nackDelays == nil {
+		m.nackDelays = retry.Backoff(50*time.Millisecond, 2*time.Second)
 	}
-	e.state, e.retryAt = backingOff, now.Add(e.nackDelays.NextBackOff())
-	l.watch(e)
+	m.state, m.retryAt = backingOff, now.Add(m.nackDelays.NextBackOff())
+	l.scheduleTick(m)
 }
 
-// refused fails an entry for good because of what its flight showed.
-func (l *ledger) refused(e *entry, kind, cause error) {
-	if l.land(e) {
-		l.fail(e, e.failure(kind, cause))
+// refused fails a message because of the answer to its publish. It is not sent again.
+func (l *ledger) refused(m *message, why outcome) {
+	if l.endFlight(m) {
+		l.fail(m, m.failure(why))
 	}
 }
 
-// lost queues an entry again whose channel ended without an answer.
-func (l *ledger) lost(e *entry, cause error) {
-	if !l.land(e) {
+// lost queues a message again whose channel ended without an answer.
+func (l *ledger) lost(m *message, cause error) {
+	if !l.endFlight(m) {
 		return
 	}
-	e.lost = true
+	m.unanswered = true
 	if l.config.AtMostOnce {
-		l.fail(e, e.failure(ErrUnconfirmed, cause))
+		l.fail(m, m.failure(outcome{kind: ErrUnconfirmed, cause: cause}))
 		return
 	}
-	l.makeReady(e)
+	l.makeReady(m)
 }
 
-// unsent queues an entry again that never reached its channel.
-func (l *ledger) unsent(e *entry) {
-	if l.land(e) {
-		e.sends--
-		l.makeReady(e)
+// unsent queues a message again that never reached its channel.
+func (l *ledger) unsent(m *message) {
+	if l.endFlight(m) {
+		m.sends--
+		l.makeReady(m)
 	}
 }
 
-// abandon stops trying for an entry in any state, and says how far it got.
-func (l *ledger) abandon(e *entry, cause error) {
+// abandon stops trying for a message in any state, and says how far it got.
+func (l *ledger) abandon(m *message, cause error) {
 	kind := ErrNotSent
 	switch {
-	case e.state == inFlight || e.lost:
+	case m.state == inFlight || m.unanswered:
 		kind = ErrUnconfirmed
-	case e.nacks > 0:
+	case m.nacks > 0:
 		kind, cause = ErrRejected, fmt.Errorf("%w: %w", errNacked, cause)
 	}
-	l.fail(e, e.failure(kind, cause))
+	l.fail(m, m.failure(outcome{kind: kind, cause: cause}))
 }
 
-// abandonAll works from the newest, so that each entry fails with cause itself.
+// abandonAll works from the newest, so that each message fails with cause itself.
 func (l *ledger) abandonAll(cause error) {
 	for l.newest != nil {
 		l.abandon(l.newest, cause)
@@ -158,109 +199,109 @@ func (l *ledger) abandonAll(cause error) {
 
 // tick ends back-offs and abandons what has run out of time.
 func (l *ledger) tick(now time.Time, timedOut func() error) {
-	if now.Before(l.quietUntil) {
+	if now.Before(l.nextTick) {
 		return
 	}
-	l.quietUntil = now.Add(l.config.Timeout)
+	l.nextTick = now.Add(l.config.Timeout)
 	cutoff := now.Add(-l.config.Timeout)
-	for e := l.newest; e != nil; {
-		older := e.older // abandon removes e and newer entries only
+	for m := l.newest; m != nil; {
+		older := m.older // abandon removes m and newer messages only
 		switch {
-		case e.expires && !e.admitted.After(cutoff):
-			l.abandon(e, timedOut())
-		case e.state == backingOff && !now.Before(e.retryAt):
-			l.makeReady(e)
+		case m.expires && !m.admitted.After(cutoff):
+			l.abandon(m, timedOut())
+		case m.state == backingOff && !now.Before(m.retryAt):
+			l.makeReady(m)
 			fallthrough
 		default:
-			l.watch(e)
+			l.scheduleTick(m)
 		}
-		e = older
+		m = older
 	}
 }
 
-// watch makes tick look at the entries by the time that e needs it.
-func (l *ledger) watch(e *entry) {
-	if expiry := e.admitted.Add(l.config.Timeout); e.expires && expiry.Before(l.quietUntil) {
-		l.quietUntil = expiry
+// scheduleTick makes tick look at the messages by the time that m needs it.
+func (l *ledger) scheduleTick(m *message) {
+	if expiry := m.admitted.Add(l.config.Timeout); m.expires && expiry.Before(l.nextTick) {
+		l.nextTick = expiry
 	}
-	if e.state == backingOff && e.retryAt.Before(l.quietUntil) {
-		l.quietUntil = e.retryAt
+	if m.state == backingOff && m.retryAt.Before(l.nextTick) {
+		l.nextTick = m.retryAt
 	}
 }
 
-// fail resolves e with err, and those waiting behind it as not sent.
-func (l *ledger) fail(e *entry, err *Error) {
-	if e.ahead != nil {
-		e.ahead.behind = nil
-		l.lastOfKey[e.orderKey] = e.ahead
-	} else if e.orderKey != "" {
-		delete(l.lastOfKey, e.orderKey)
+// fail resolves m with err, and those waiting behind it as not sent.
+func (l *ledger) fail(m *message, err *Error) {
+	if m.ahead != nil {
+		m.ahead.behind = nil
+		l.lastOfKey[m.orderKey] = m.ahead
+	} else if m.orderKey != "" {
+		delete(l.lastOfKey, m.orderKey)
 	}
-	if e.state == ready {
-		l.leaveReady(e)
+	if m.state == ready {
+		l.leaveReady(m)
 	}
-	next := e.behind
-	l.finish(e, err)
+	next := m.behind
+	l.finish(m, err)
 	for next != nil {
-		e, next = next, next.behind
-		l.finish(e, e.failure(ErrNotSent, fmt.Errorf("%w: %w", ErrPredecessorFailed, err.Cause)))
+		m, next = next, next.behind
+		l.finish(m, m.failure(outcome{kind: ErrNotSent, cause: fmt.Errorf("%w: %w", ErrPredecessorFailed, err.Cause)}))
 	}
 }
 
-func (l *ledger) finish(e *entry, err *Error) {
-	l.unlink(e)
-	l.resolve(e, err)
-	e.result = nil
-	if e.state == inFlight {
-		l.forsaken++
+func (l *ledger) finish(m *message, err *Error) {
+	l.unlink(m)
+	l.resolve(m, err)
+	m.result = nil
+	if m.state == inFlight {
+		l.abandoned[m] = struct{}{}
 	} else {
-		l.release(e)
+		l.release(m)
 	}
 }
 
-func (l *ledger) makeReady(e *entry) {
-	e.state = ready
-	if l.ready++; l.passed(e) {
-		heap.Push(&l.late, e)
+func (l *ledger) makeReady(m *message) {
+	m.state = ready
+	if l.ready++; l.passed(m) {
+		heap.Push(&l.late, m)
 	}
 }
 
-func (l *ledger) leaveReady(e *entry) {
-	if l.ready--; l.passed(e) {
-		heap.Remove(&l.late, e.lateIndex)
+func (l *ledger) leaveReady(m *message) {
+	if l.ready--; l.passed(m) {
+		heap.Remove(&l.late, m.heapIndex)
 	}
 }
 
-func (l *ledger) passed(e *entry) bool { return l.cursor == nil || e.seq < l.cursor.seq }
+func (l *ledger) passed(m *message) bool { return l.cursor == nil || m.seq < l.cursor.seq }
 
-func (l *ledger) link(e *entry) {
-	if e.older = l.newest; e.older != nil {
-		e.older.newer = e
+func (l *ledger) link(m *message) {
+	if m.older = l.newest; m.older != nil {
+		m.older.newer = m
 	} else {
-		l.oldest = e
+		l.oldest = m
 	}
 	if l.cursor == nil {
-		l.cursor = e
+		l.cursor = m
 	}
-	l.newest = e
+	l.newest = m
 	l.count++
-	l.bytes += e.size()
+	l.bytes += m.Size()
 }
 
-func (l *ledger) unlink(e *entry) {
-	if l.cursor == e {
-		l.cursor = e.newer
+func (l *ledger) unlink(m *message) {
+	if l.cursor == m {
+		l.cursor = m.newer
 	}
-	if e.older != nil {
-		e.older.newer = e.newer
+	if m.older != nil {
+		m.older.newer = m.newer
 	} else {
-		l.oldest = e.newer
+		l.oldest = m.newer
 	}
-	if e.newer != nil {
-		e.newer.older = e.older
+	if m.newer != nil {
+		m.newer.older = m.older
 	} else {
-		l.newest = e.older
+		l.newest = m.older
 	}
 	l.count--
-	l.bytes -= e.size()
+	l.bytes -= m.Size()
 }

@@ -11,14 +11,12 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"pgregory.net/rapid"
-
-	"github.com/surehop/surehop/internal/wire"
 )
 
 // modelled is the plain account of one message.
 type modelled struct {
 	id, key      string
-	entry        *entry
+	kept         *message
 	size         int
 	admitted     time.Time
 	flying, lost bool
@@ -46,16 +44,13 @@ const (
 
 func newLedgerModel() *ledgerModel {
 	m := &ledgerModel{now: time.Unix(1e9, 0)}
-	of := func(e *entry) *modelled {
-		i, _ := strconv.Atoi(e.publishing.MessageId)
+	of := func(kept *message) *modelled {
+		i, _ := strconv.Atoi(kept.MessageId)
 		return m.messages[i]
 	}
-	m.ledger = ledger{
-		config:    Config{MaxNacks: modelMaxNacks, Timeout: modelTimeout},
-		lastOfKey: map[string]*entry{},
-		resolve:   func(e *entry, err *Error) { of(e).results++; of(e).got = err },
-		release:   func(e *entry) { of(e).releases++; *e = entry{} },
-	}
+	m.ledger = newLedger(Config{MaxNacks: modelMaxNacks, Timeout: modelTimeout},
+		func(kept *message, err *Error) { of(kept).results++; of(kept).got = err },
+		func(kept *message) { of(kept).releases++; *kept = message{} })
 	return m
 }
 
@@ -102,18 +97,15 @@ func (m *ledgerModel) admit(t *rapid.T) {
 		size:     rapid.IntRange(0, 9).Draw(t, "size"),
 		admitted: m.now,
 	}
-	msg.entry = &entry{
-		orderKey: msg.key, result: &Confirmation{}, expires: true,
-		publishing: wire.Publishing{Publishing: amqp.Publishing{MessageId: msg.id, Body: make([]byte, msg.size)}},
-	}
+	msg.kept = &message{orderKey: msg.key, result: &Confirmation{}, expires: true, MessageId: msg.id, Body: make([]byte, msg.size)}
 	m.messages = append(m.messages, msg)
-	m.ledger.admit(msg.entry, m.now)
+	m.ledger.admit(msg.kept, m.now)
 }
 
 func (m *ledgerModel) launch(*rapid.T) {
 	if msg := m.next(); msg != nil {
 		msg.flying = true
-		m.ledger.launch(msg.entry)
+		m.ledger.launch(msg.kept)
 	}
 }
 
@@ -127,31 +119,31 @@ func (m *ledgerModel) answer(t *rapid.T) {
 	wanted := !msg.resolved
 	switch rapid.SampledFrom([]string{"ack", "nack", "return", "lost", "unsent"}).Draw(t, "answer") {
 	case "ack":
-		m.ledger.confirmed(msg.entry)
+		m.ledger.confirmed(msg.kept)
 		msg.resolved = true
 	case "nack":
-		m.ledger.nacked(msg.entry, m.now)
+		m.ledger.nacked(msg.kept, m.now)
 		msg.waitingOut = true
 		if msg.nacks++; wanted && msg.nacks == modelMaxNacks {
 			m.fail(msg, ErrRejected)
 		}
 	case "return":
-		m.ledger.refused(msg.entry, ErrUnroutable, errNoRoute)
+		m.ledger.refused(msg.kept, outcome{kind: ErrUnroutable, cause: errNoRoute})
 		if wanted {
 			m.fail(msg, ErrUnroutable)
 		}
 	case "lost":
-		m.ledger.lost(msg.entry, amqp.ErrClosed)
+		m.ledger.lost(msg.kept, amqp.ErrClosed)
 		msg.lost = true
 	case "unsent":
-		m.ledger.unsent(msg.entry)
+		m.ledger.unsent(msg.kept)
 	}
 }
 
 func (m *ledgerModel) abandon(t *rapid.T) {
 	if open := m.open(); len(open) > 0 {
 		msg := open[rapid.IntRange(0, len(open)-1).Draw(t, "message")]
-		m.ledger.abandon(msg.entry, context.Canceled)
+		m.ledger.abandon(msg.kept, context.Canceled)
 		m.giveUp(msg)
 	}
 }
@@ -183,10 +175,10 @@ func (m *ledgerModel) check(t *rapid.T) {
 	if l := &m.ledger; l.count != len(m.open()) || l.bytes != bytes || len(l.lastOfKey) != len(keys) {
 		t.Fatalf("ledger has %d messages, %d bytes, %d keys; want %d, %d, %d", l.count, l.bytes, len(l.lastOfKey), len(m.open()), bytes, len(keys))
 	}
-	if open := m.open(); len(open) > 0 && m.ledger.oldest != open[0].entry {
+	if open := m.open(); len(open) > 0 && m.ledger.oldest != open[0].kept {
 		t.Fatalf("the oldest is not message %s", open[0].id)
 	}
-	if got, want := m.ledger.peek(), m.next(); want == nil && got != nil || want != nil && got != want.entry {
+	if got, want := m.ledger.peek(), m.next(); want == nil && got != nil || want != nil && got != want.kept {
 		t.Fatalf("next to send is %+v, want %+v", got, want)
 	}
 	for _, msg := range m.messages {

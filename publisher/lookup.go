@@ -38,8 +38,8 @@ type exchangeAnswer struct {
 
 // setRouting sets the routing of each publish. It runs before they are sent, because
 // a requester may leave as soon as it has its answer. Most batches need no I/O.
-func (l *lookup) setRouting(ctx context.Context, batch []*entry) {
-	if !slices.ContainsFunc(batch, func(p *entry) bool { return p.isDirectReply() || hasDelay(p.publishing.Headers) }) {
+func (l *lookup) setRouting(ctx context.Context, batch []*amqpPublish) {
+	if !slices.ContainsFunc(batch, func(p *amqpPublish) bool { return p.isDirectReply() || p.hasDelay() }) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookupLimit)
@@ -53,9 +53,9 @@ func (l *lookup) setRouting(ctx context.Context, batch []*entry) {
 	l.findRequesters(ctx, slices.Collect(maps.Keys(requesters)), requesters)
 	for _, p := range batch {
 		if p.isDirectReply() {
-			p.flight.routing = requesters[p.routingKey]
-		} else if hasDelay(p.publishing.Headers) {
-			p.flight.routing = l.delayedRouting(ctx, p)
+			p.routing = requesters[p.routingKey]
+		} else if p.hasDelay() {
+			p.routing = l.delayedRouting(ctx, p)
 		}
 	}
 }
@@ -90,8 +90,8 @@ func (l *lookup) findRequesters(ctx context.Context, addresses []string, found m
 }
 
 // delayedRouting returns the routing of a publish that has a delay.
-func (l *lookup) delayedRouting(ctx context.Context, p *entry) routing {
-	if declared := l.client.DeclaredTopology(); declared != nil && declared.ReachesKind(delayedKind, p.exchange, p.routingKey, p.publishing.Headers) {
+func (l *lookup) delayedRouting(ctx context.Context, p *amqpPublish) routing {
+	if declared := l.client.DeclaredTopology(); declared != nil && declared.ReachesKind(delayedKind, p.exchange, p.routingKey, p.Headers) {
 		return routed
 	}
 	if p.exchange == "" || strings.HasPrefix(p.exchange, "amq.") {

@@ -3,8 +3,6 @@ package publisher
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/surehop/surehop"
@@ -17,7 +15,7 @@ import (
 // Like every publishing call, it keeps nothing of msg's Body and Headers, and
 // changes neither.
 func (p *Publisher) Publish(ctx context.Context, msg surehop.Message) error {
-	c, hook := p.submit(ctx, &msg, awaited, nil)
+	c, hook := p.submit(ctx, &msg, synchronous, nil)
 	return p.await(ctx, c, hook)
 }
 
@@ -26,8 +24,8 @@ func (p *Publisher) Publish(ctx context.Context, msg surehop.Message) error {
 // confirmed. A failure that nobody waits for is logged. Flush and Close report one
 // that nobody has read.
 func (p *Publisher) PublishAsync(ctx context.Context, msg surehop.Message) (*Confirmation, error) {
-	c, hook := p.submit(ctx, &msg, detached, nil)
-	if c.publisher == nil { // refused at the call
+	c, hook := p.submit(ctx, &msg, asynchronous, nil)
+	if c.tracker == nil { // refused at the call
 		return nil, p.await(ctx, c, hook)
 	}
 	return c, nil
@@ -46,7 +44,7 @@ func (p *Publisher) PublishBatch(ctx context.Context, msgs []surehop.Message) []
 	ctx, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
 	results := make([]error, 0, len(msgs))
-	var open []submitted // the messages after results that have been submitted
+	var open []submitted // submitted, and not yet in results
 	collect := func() {
 		err := p.await(ctx, open[0].Confirmation, open[0].hook)
 		if errors.Is(err, errTimedOut) {
@@ -56,7 +54,7 @@ func (p *Publisher) PublishBatch(ctx context.Context, msgs []surehop.Message) []
 	}
 	lastOfKey := map[string]*Confirmation{}
 	for _, msg := range msgs {
-		c, hook := p.submit(ctx, &msg, awaited, lastOfKey[msg.OrderKey])
+		c, hook := p.submit(ctx, &msg, synchronous, lastOfKey[msg.OrderKey])
 		if msg.OrderKey != "" {
 			lastOfKey[msg.OrderKey] = c
 		}
@@ -76,28 +74,14 @@ func (p *Publisher) await(ctx context.Context, c *Confirmation, hook func(error)
 	select {
 	case <-c.Done():
 	case <-ctx.Done():
-		cause := p.withConnectionState(contextCause(ctx))
-		p.mu.Lock()
-		if c.entry != nil {
-			p.ledger.abandon(c.entry, cause)
+		if !c.resolved.Load() {
+			p.tracker.abandon(c, contextCause(ctx))
 		}
-		p.unlock()
 	}
 	if hook != nil {
 		hook(c.err)
 	}
 	return c.err
-}
-
-// contextCause is ctx's error, with the reason that its canceller gave. A
-// caller's reason is only quoted: it may be another message's failure, as in an
-// errgroup, whose kind must not pass for this one's.
-func contextCause(ctx context.Context) error {
-	err, cause := ctx.Err(), context.Cause(ctx)
-	if slices.Contains([]error{err, errTimedOut, ErrClosed}, cause) {
-		return cause
-	}
-	return fmt.Errorf("%w: %s", err, cause.Error())
 }
 
 // withDefaultDeadline gives ctx Config.Timeout unless it has a deadline, and

@@ -7,11 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
-
-	"go.uber.org/zap"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/internal/broker"
@@ -26,30 +22,14 @@ type Publisher struct {
 	client *broker.Client
 	config Config
 	hooks  surehop.Hooks
-	log    *zap.Logger
 
-	window       *semaphore.Weighted
-	transactions *transactionLines
-	unread       unreadFailures
-	wakeSender   chan struct{}
-	wakeSettler  chan struct{}
-	// intake ends when Close begins, and life when it has stopped waiting.
+	tracker    *tracker
+	txChannels *txChannels
+	// intake ends when Close begins, and life when Close has stopped waiting.
 	intake, life       context.Context
 	endIntake, endLife context.CancelFunc
 	senderEnded        chan struct{}
 	settlerEnded       chan struct{}
-	leaveClient        func()
-
-	// mu guards the fields below, and is released through unlock.
-	mu          sync.Mutex
-	ledger      ledger
-	sender      sender
-	senderIdle  bool
-	ticking     bool  // the settler's ticker is to run
-	wedged      *line // a line for the sender to give up
-	stats       Stats
-	freed       int64    // room to give back to the window
-	afterUnlock []func() // hooks and logging, which must not run under mu
 }
 
 // New returns a publisher that sends through client. It does no I/O.
@@ -66,33 +46,39 @@ func New(client *surehop.Client, config Config) (*Publisher, error) {
 		client:       inner,
 		config:       config,
 		hooks:        client.Hooks(),
-		log:          inner.Log,
-		window:       semaphore.NewWeighted(config.window()),
-		transactions: newTransactionLines(),
-		wakeSender:   make(chan struct{}, 1),
-		wakeSettler:  make(chan struct{}, 1),
+		txChannels:   newTxChannels(),
 		senderEnded:  make(chan struct{}),
 		settlerEnded: make(chan struct{}),
 	}
+	p.tracker = newTracker(config, inner.Log, p.hooks.Event, func(cause error) error { return withConnectionState(inner, cause) })
 	p.life, p.endLife = context.WithCancel(context.Background())
 	p.intake, p.endIntake = context.WithCancel(p.life)
-	p.ledger = ledger{config: config, resolve: p.resolve, release: p.release, lastOfKey: map[string]*entry{}}
-	p.sender.p = p
-	started := inner.Go(func() {
-		defer close(p.settlerEnded)
-		p.settle()
-	}) && inner.Go(func() {
-		defer close(p.senderEnded)
-		p.sender.run()
-	})
-	if !started {
+	if !p.start() {
 		return nil, broker.ErrClosed
 	}
-	p.mu.Lock() // the client may call Close at once
-	defer p.unlock()
-	p.leaveClient = inner.BeforeClose(p.Close)
 	return p, nil
 }
+
+// start runs the sender and the settler. It is false if the client is closed.
+func (p *Publisher) start() bool {
+	channels := new(channelList)
+	settler := &settler{config: p.config, tracker: p.tracker, channels: channels}
+	sender := &sender{client: p.client, config: p.config, tracker: p.tracker, channels: channels, freeChannels: p.txChannels.closeIdle}
+	leaveClient := p.client.BeforeClose(p.Close)
+	return p.client.Go(func() {
+		defer close(p.settlerEnded)
+		defer leaveClient()
+		if settler.run(p.life, p.client.Done()); p.life.Err() == nil {
+			p.stop(broker.ErrClosed)
+		}
+	}) && p.client.Go(func() {
+		defer close(p.senderEnded)
+		sender.run(p.life)
+	})
+}
+
+// VHost is the virtual host to which the publisher sends.
+func (p *Publisher) VHost() string { return p.client.VHost() }
 
 // Guaranteed is false if the publisher is in a weaker mode.
 func (p *Publisher) Guaranteed() bool { return p.config.mandatory() && !p.config.Transient }
@@ -105,62 +91,36 @@ func (p *Publisher) Guaranteed() bool { return p.config.mandatory() && !p.config
 // sent the message has got it. So nil means that none of the caller's messages has
 // failed since its last Flush, and an error can be about another goroutine's.
 func (p *Publisher) Flush(ctx context.Context) error {
-	return p.unread.report(currentGoroutine(), p.drain(ctx))
-}
-
-func (p *Publisher) drain(ctx context.Context) error {
-	p.mu.Lock()
-	defer p.unlock()
-	for last := p.ledger.lastSeq; p.ledger.oldest != nil && p.ledger.oldest.seq <= last; {
-		if err := ctx.Err(); err != nil {
-			return fmt.Errorf("%d messages are %w: %w", p.ledger.count, ErrUnconfirmed, p.withConnectionState(err))
-		}
-		e := p.ledger.newest
-		for e.seq > last {
-			e = e.older
-		}
-		resolved := e.result.signal()
-		p.unlock()
-		select {
-		case <-resolved:
-		case <-ctx.Done():
-		}
-		p.mu.Lock()
-	}
-	return nil
+	return p.tracker.unread.report(currentGoroutine(), p.tracker.drain(ctx))
 }
 
 // Close refuses new messages and then does as Flush does. If ctx ends first,
 // the messages that have no result fail. Close may be called more than once.
 func (p *Publisher) Close(ctx context.Context) error {
-	p.mu.Lock()
+	p.tracker.close()
 	p.endIntake()
-	p.unlock()
-	err := errors.Join(p.drain(ctx), p.transactions.drain(ctx))
+	err := errors.Join(p.tracker.drain(ctx), p.txChannels.drain(ctx))
 	cause := ErrClosed
 	if err != nil {
 		cause = fmt.Errorf("%w: %w", ErrClosed, ctx.Err())
 	}
 	p.stop(cause)
-	p.leaveClient()
 
-	patience, cancel := context.WithTimeout(context.WithoutCancel(ctx), stuckSenderWait)
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), stuckSenderWait)
 	defer cancel()
 	for _, ended := range []chan struct{}{p.settlerEnded, p.senderEnded} {
 		select {
 		case <-ended:
-		case <-patience.Done():
+		case <-grace.Done():
 		}
 	}
-	return p.unread.report(currentGoroutine(), err)
+	return p.tracker.unread.report(currentGoroutine(), err)
 }
 
 // stop fails all that has no result, and tells the goroutines to end.
 func (p *Publisher) stop(cause error) {
-	p.mu.Lock()
 	p.endLife()
-	p.ledger.abandonAll(cause)
-	p.unlock()
-	broker.Signal(p.wakeSender)
-	p.transactions.close()
+	p.tracker.abandonAll(cause)
+	broker.Signal(p.tracker.wakeSender)
+	p.txChannels.close()
 }

@@ -7,8 +7,6 @@ import (
 	"math"
 	"strconv"
 	"strings"
-
-	amqp "github.com/rabbitmq/amqp091-go"
 )
 
 // routing says what a return, or the lack of one, means for a publish. Usually a
@@ -35,26 +33,25 @@ var (
 		`if the exchange is of kind "x-delayed-message", declare it in a topology with that Kind and Existing`)
 )
 
-// failure returns why a confirmed publish has failed, or nil. Only Kind, Cause and
-// MayHaveArrived are set.
-func (r routing) failure(returned bool) *Error {
+// outcome returns what became of a publish that the broker has confirmed.
+func (r routing) outcome(returned bool) outcome {
 	switch {
 	case r == requesterGone:
-		return &Error{Kind: ErrUnroutable, Cause: errRequesterGone}
+		return outcome{kind: ErrUnroutable, cause: errRequesterGone}
 	case r == requesterUnknown:
-		return &Error{Kind: ErrUnconfirmed, Cause: errRequesterUnknown, MayHaveArrived: true}
+		return outcome{kind: ErrUnconfirmed, cause: errRequesterUnknown, mayHaveArrived: true}
 	case r == routed || !returned:
-		return nil
+		return outcome{}
 	case r == perhapsDelayed:
-		return &Error{Kind: ErrUnroutable, Cause: errPerhapsDelayed, MayHaveArrived: true}
+		return outcome{kind: ErrUnroutable, cause: errPerhapsDelayed, mayHaveArrived: true}
 	}
-	return &Error{Kind: ErrUnroutable, Cause: errNoRoute}
+	return outcome{kind: ErrUnroutable, cause: errNoRoute}
 }
 
-// isDirectReply reports whether a message goes to a direct reply-to address, and nowhere else.
-func isDirectReply(exchange, routingKey string, headers amqp.Table) bool {
-	address, found := strings.CutPrefix(routingKey, "amq.rabbitmq.reply-to.")
-	if !found || exchange != "" || headers["CC"] != nil || headers["BCC"] != nil {
+// isDirectReply reports whether c goes to a direct reply-to address, and nowhere else.
+func (c *content) isDirectReply() bool {
+	address, found := strings.CutPrefix(c.routingKey, "amq.rabbitmq.reply-to.")
+	if !found || c.exchange != "" || c.Headers["CC"] != nil || c.Headers["BCC"] != nil {
 		return false
 	}
 	// An address is a process ID and a key. Asked about any other text, RabbitMQ 4.2
@@ -83,11 +80,11 @@ func isProcessID(term []byte) bool {
 	return term[1] == pid && len(term) == nameEnd+12 || term[1] == oldPID && len(term) == nameEnd+9
 }
 
-// hasDelay reports whether a delayed-message exchange would hold a message with
-// these headers. It routes any other at once, as an ordinary exchange does.
-func hasDelay(headers amqp.Table) bool {
+// hasDelay reports whether a delayed-message exchange would hold c. It routes any
+// other message at once, as an ordinary exchange does.
+func (c *content) hasDelay() bool {
 	var millis float64
-	switch delay := headers["x-delay"].(type) {
+	switch delay := c.Headers["x-delay"].(type) {
 	case int16:
 		millis = float64(delay)
 	case int32:

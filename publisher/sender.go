@@ -1,84 +1,91 @@
 package publisher
 
 import (
+	"context"
 	"errors"
-	"fmt"
-	"runtime"
-	"slices"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"go.uber.org/zap"
 
-	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/internal/broker"
 	"github.com/surehop/surehop/internal/retry"
 )
 
-// batchBytes is about how much is sent in one piece.
-const batchBytes = 64 << 10
+const (
+	// batchBytes is about how much is sent in one write.
+	batchBytes = 64 << 10
+	// probeWait is how long a probe waits for the confirm of the one before it, which
+	// would have to be sent again if this one closed the channel.
+	probeWait = 25 * time.Millisecond
+	// After suspectClosures closed channels a publish is probed, and after maxClosures
+	// it is taken for their cause.
+	suspectClosures = 2
+	maxClosures     = 5
+)
 
-var errWedged = errors.New("the broker never answered for half the window")
+var errClogged = errors.New("the broker never answered for half the window")
 
-// sender is the one goroutine that writes to the publisher's confirm channels.
-// It may get stuck in a write, so no caller ever waits for it.
+// sender is the one goroutine that writes to the confirm channels. It can get stuck
+// in a write, so no caller ever waits for it.
 type sender struct {
-	p *Publisher
-	// main carries trusted messages, pipelined. probe carries the others, one at
-	// a time. Only the sender sets them, under Publisher.mu.
-	main, probe *line
+	client   *broker.Client
+	config   Config
+	tracker  *tracker
+	channels *channelList
+	// freeChannels closes the publisher's other channels that are idle.
+	freeChannels func()
 
-	// The remaining fields are the sender's alone.
 	conn          *broker.Conn
 	stopListening func()
-	trust         trust
-	lookup        lookup
-	lastProbe     *amqp.DeferredConfirmation
-	batch         []*entry
-	confirms      []*amqp.DeferredConfirmation
+	// main carries the publishes that trust knows, pipelined. probe carries the
+	// others, one at a time. Each is nil until it is needed.
+	main, probe *confirmChannel
+	lastProbe   *amqp.DeferredConfirmation
+	trust       trust
+	lookup      lookup
+	batch       []*amqpPublish
 }
 
-func (s *sender) run() {
+// run sends until ctx ends or the client closes.
+func (s *sender) run(ctx context.Context) {
 	defer s.leaveConnection(ErrClosed)
 	delays := retry.Backoff(10*time.Millisecond, time.Second)
-	for s.awaitWork() {
-		err := s.sendSome()
+	for s.awaitWork(ctx) {
+		err := s.sendSome(ctx)
 		switch {
 		case err == nil:
 			delays.Reset()
-		case errors.Is(err, broker.ErrClosed) || s.p.life.Err() != nil:
+		case errors.Is(err, broker.ErrClosed) || ctx.Err() != nil:
 			return
 		case s.conn.Err() == nil:
-			s.p.log.Warn("could not open a channel for publishing", zap.Error(err))
-			s.p.transactions.closeIdle()                    // they may hold all that channel_max allows
-			_ = retry.Sleep(s.p.life, delays.NextBackOff()) // awaitWork notices the end
+			s.client.Log.Warn("could not open a channel for publishing", zap.Error(err))
+			s.freeChannels() // they may hold all that channel_max allows
+			s.lookup.close()
+			_ = retry.Sleep(ctx, delays.NextBackOff()) // awaitWork notices the end
 		}
 	}
 }
 
-// awaitWork retires dead lines until an entry is ready. It is false at the end.
-func (s *sender) awaitWork() bool {
-	for s.p.life.Err() == nil {
-		for _, l := range s.lines() {
-			if l != nil && l.dead() {
-				s.retire(l, l.cause())
-			} else if l != nil {
-				s.dispelDoubt(l)
+// awaitWork looks after the channels until a message is ready. It is false once ctx
+// has ended and wakeSender has been signalled.
+func (s *sender) awaitWork(ctx context.Context) bool {
+	for ctx.Err() == nil {
+		for _, ch := range s.channels.all() {
+			switch {
+			case ch.ended():
+				s.retire(ch, ch.cause())
+			case ch.clogged.Load():
+				s.retire(ch, errClogged)
+			case ch.needsPing.Swap(false) && ch.ping(ctx) == nil:
+				ch.quietTicks.Store(0)
 			}
 		}
-		s.p.mu.Lock()
-		work, wedged := s.p.ledger.peek() != nil, s.p.wedged
-		s.p.wedged, s.p.senderIdle = nil, !work
-		s.p.unlock()
-		switch {
-		case wedged != nil && (wedged == s.main || wedged == s.probe):
-			s.retire(wedged, errWedged)
-			continue
-		case work:
+		if s.tracker.hasWork() {
 			return true
 		}
 		select {
-		case <-s.p.wakeSender:
+		case <-s.tracker.wakeSender:
 		case reason := <-s.main.closing():
 			s.retire(s.main, closeCause(reason))
 		case reason := <-s.probe.closing():
@@ -88,59 +95,157 @@ func (s *sender) awaitWork() bool {
 	return false
 }
 
-func (s *sender) lines() [2]*line { return [...]*line{s.main, s.probe} }
-
-// sendSome sends one batch or one probe, or prepares the way for it.
-func (s *sender) sendSome() error {
+// sendSome sends one batch or one probe, or gets the connection or channel for it.
+func (s *sender) sendSome(ctx context.Context) (err error) {
 	if s.conn == nil || s.conn.Err() != nil {
-		return s.joinConnection()
+		return s.joinConnection(ctx)
 	}
 	if _, lifted := s.conn.Blocked(); lifted != nil {
 		// What stays here during an alarm can still be reported as not sent.
 		select {
 		case <-lifted:
-		case <-s.p.life.Done():
+		case <-ctx.Done():
 		}
 		return nil
 	}
-	s.p.mu.Lock()
-	s.gather()
-	s.takeTrusted()
-	next := s.p.ledger.peek()
-	trusted, novel := next != nil && s.trusts(next), next != nil && !s.trust.knows(next)
-	s.p.unlock()
+	var found, known, trusted bool // about the last publish that the tracker offered
+	size, frameSize := 0, s.conn.FrameSize()
+	s.batch = s.tracker.take(s.batch[:0], func(p *amqpPublish) bool {
+		found, known = true, s.trust.knows(p.content)
+		trusted = known && p.closures < suspectClosures && p.checkFrame(frameSize) == nil
+		if !trusted || s.main == nil || size >= batchBytes {
+			return false
+		}
+		size += p.Size()
+		return s.main.pending.add(p)
+	})
 	switch {
 	case len(s.batch) > 0:
-		s.sendBatch()
+		s.sendBatch(ctx)
+	case !found:
 	case trusted && s.main == nil:
-		return s.open(&s.main)
-	case next == nil || trusted:
+		s.main, err = s.open(ctx)
 	case s.probe == nil:
-		return s.open(&s.probe)
+		s.probe, err = s.open(ctx)
 	default:
-		s.probeNext(novel)
+		s.sendProbe(ctx, !known)
 	}
-	return nil
+	return err
 }
 
-func (s *sender) joinConnection() error {
+func (s *sender) sendBatch(ctx context.Context) {
+	ch := s.main
+	written, err := s.write(ctx, ch)
+	if err != nil { // the publish that failed may have left; those after it did not
+		unsent := s.batch[written+1:]
+		ch.pending.removeLast(len(unsent))
+		s.tracker.unsent(unsent)
+	}
+	s.handOver(ch, written)
+	if err != nil {
+		s.retire(ch, ch.cause())
+	}
+}
+
+// sendProbe sends the next publish alone, followed by a ping. The reply shows that the
+// broker accepted it, however slow its queue is to confirm. A return or a close before
+// the reply belongs to this publish.
+func (s *sender) sendProbe(ctx context.Context, likelyToFail bool) {
+	if likelyToFail && s.lastProbe != nil {
+		select {
+		case <-s.lastProbe.Done():
+		case <-time.After(probeWait):
+		}
+	}
+	ch, offers := s.probe, 0
+	s.batch = s.tracker.take(s.batch[:0], func(p *amqpPublish) bool {
+		offers++
+		return offers == 1 && ch.pending.add(p)
+	})
+	if len(s.batch) == 0 {
+		return
+	}
+	p := s.batch[0]
+	if err := p.checkFrame(s.conn.FrameSize()); err != nil {
+		s.refuseProbe(p, tooLargeForFrame(err, p.resend))
+		return
+	}
+	_, err := s.write(ctx, ch)
+	if err == nil {
+		err = ch.ping(ctx)
+	}
+	if err != nil {
+		if ch.ended() {
+			err = ch.cause()
+		}
+		s.blame(p, err)
+		s.retire(ch, err)
+		return
+	}
+
+	s.trust.noteAccepted(p.content)
+	s.lastProbe, p.closures = p.confirm, 0
+	ch.pending.markRouted(p)
+	s.handOver(ch, 1)
+	if s.main == nil { // a publisher with one kind of message needs one channel
+		s.main, s.probe, s.lastProbe = ch, nil, nil
+	}
+}
+
+// blame fails a probed publish if cause shows that the broker will not take it.
+func (s *sender) blame(p *amqpPublish, cause error) {
+	reply, refused := broker.Reply(cause)
+	if !refused || reply.Code == amqp.ConnectionForced {
+		return
+	}
+	// The broker also closes a connection because of its own troubles.
+	closedConnection := !reply.Recover
+	if closedConnection {
+		if p.closures++; p.closures < maxClosures {
+			return
+		}
+	}
+	s.trust.noteRefused(p.content, reply)
+	s.refuseProbe(p, outcome{kind: ErrRejected, cause: reply, mayHaveArrived: closedConnection})
+}
+
+func (s *sender) refuseProbe(p *amqpPublish, why outcome) {
+	s.probe.pending.removeLast(1)
+	s.tracker.refuse(p, why)
+}
+
+func (s *sender) write(ctx context.Context, ch *confirmChannel) (written int, err error) {
+	if s.config.mandatory() {
+		s.lookup.setRouting(ctx, s.batch)
+	}
+	return ch.write(s.batch)
+}
+
+// handOver leaves the written part of the batch to the settler. It settles those that
+// have their answer already, because nothing would wake the settler for them.
+func (s *sender) handOver(ch *confirmChannel, written int) {
+	if ch.pending.markWritten(s.batch[:written]) {
+		s.batch = ch.collect(s.batch[:0], true)
+		s.tracker.settle(s.batch)
+	}
+}
+
+func (s *sender) joinConnection(ctx context.Context) error {
 	if s.conn != nil {
 		s.leaveConnection(s.conn.Err())
 	}
-	conn, err := s.p.client.Publish.Conn(s.p.life)
+	conn, err := s.client.Publish.Conn(ctx)
 	if err != nil {
 		return err
 	}
-	s.conn, s.stopListening = conn, conn.Listen(s.p.wakeSettler)
-	s.lookup = lookup{client: s.p.client, conn: conn}
+	s.conn, s.stopListening = conn, conn.Listen(s.tracker.wakeSettler)
+	s.lookup = lookup{client: s.client, conn: conn}
 	return nil
 }
 
 func (s *sender) leaveConnection(cause error) {
-	for _, l := range s.lines() {
-		if l != nil {
-			s.retire(l, cause)
-		}
+	for _, ch := range s.channels.all() {
+		s.retire(ch, cause)
 	}
 	if s.conn != nil {
 		s.stopListening()
@@ -148,145 +253,38 @@ func (s *sender) leaveConnection(cause error) {
 	}
 }
 
-func (s *sender) open(slot **line) error {
-	l, err := openLine(s.p.life, s.conn, s.p.config, func(ch *amqp.Channel) error {
-		if s.p.config.AtMostOnce {
+func (s *sender) open(ctx context.Context) (*confirmChannel, error) {
+	opened, err := openChannel(ctx, s.conn, s.config, func(raw *amqp.Channel) error {
+		if s.config.AtMostOnce {
 			return nil
 		}
-		return ch.Confirm(false)
+		return raw.Confirm(false)
 	})
-	s.p.mu.Lock()
-	*slot = l
-	s.p.unlock()
-	return err
+	if err != nil {
+		return nil, err
+	}
+	ch := &confirmChannel{channel: opened, pending: newPendingPublishes(opened.returns, opened.amqp.IsClosed)}
+	s.channels.add(ch)
+	return ch, nil
 }
 
-// retire gives up a line, and queues again what had no answer on it.
-func (s *sender) retire(l *line, cause error) {
-	reply, sent := broker.Reply(cause)
-	bounced := l == s.main && sent && reply.Code != amqp.ConnectionForced
-	if bounced {
+// retire closes a channel, and gives back what had no answer on it.
+func (s *sender) retire(ch *confirmChannel, cause error) {
+	s.channels.remove(ch)
+	s.tracker.settle(ch.collect(nil, true))
+	unanswered := ch.pending.takeAll()
+	if reply, refused := broker.Reply(cause); ch == s.main && refused && reply.Code != amqp.ConnectionForced {
+		s.client.Log.Warn("the broker closed a publishing channel; looking for the message at fault", zap.Error(cause))
 		s.trust.forget()
-		s.p.log.Warn("the broker closed a publishing channel; looking for the message at fault", zap.Error(cause))
-	}
-	s.p.mu.Lock()
-	s.p.harvest(l, true)
-	for _, e := range l.pending {
-		if bounced {
-			e.bounces++
+		for _, p := range unanswered {
+			p.closures++
 		}
-		s.p.ledger.lost(e, cause)
 	}
-	l.pending, l.labels = nil, nil
-	if l == s.main {
+	s.tracker.lost(unanswered, cause)
+	if ch == s.main {
 		s.main = nil
 	} else {
 		s.probe, s.lastProbe = nil, nil
 	}
-	s.p.unlock()
-	l.conn.CloseChannel(l.channel)
-}
-
-// trusts reports whether e may go on the main line. Publisher.mu is held.
-func (s *sender) trusts(e *entry) bool {
-	return e.bounces < suspectBounces && s.trust.knows(e) && checkFrame(e, s.conn) == nil &&
-		(s.main == nil || s.main.returnable(e.label()) == nil)
-}
-
-// checkFrame holds e to a broker's frame_max, which may be below the usual one.
-// A consumer's frame also needs room for the headers that the broker adds.
-func checkFrame(e *entry, conn *broker.Conn) error {
-	frame := conn.FrameSize()
-	if limit := frame - min(frame/4, 8<<10); e.publishing.PropertiesSize > limit {
-		return fmt.Errorf("headers and properties are %d bytes long; the broker's frame_max allows %d", e.publishing.PropertiesSize, limit)
-	}
-	return nil
-}
-
-// gather lets callers that are ready to run add to the batch. One confirm wakes
-// many of them, and the first would otherwise cost a write of its own. A lone
-// caller is not held up. Publisher.mu is held, but not throughout.
-func (s *sender) gather() {
-	const enough = 128
-	l := &s.p.ledger
-	for seen := 0; l.count > 1 && seen < l.ready && l.ready < enough; {
-		seen = l.ready
-		s.p.unlock()
-		runtime.Gosched()
-		s.p.mu.Lock()
-	}
-}
-
-// takeTrusted fills the batch from the front of the queue. Publisher.mu is held.
-func (s *sender) takeTrusted() {
-	s.batch = s.batch[:0]
-	for size := 0; s.main != nil && size < batchBytes; {
-		e := s.p.ledger.peek()
-		if e == nil || !s.trusts(e) {
-			return
-		}
-		s.launch(e, s.main)
-		s.batch = append(s.batch, e)
-		size += e.size()
-	}
-}
-
-func (s *sender) launch(e *entry, l *line) {
-	s.p.ledger.launch(e)
-	l.carry(e)
-	if e.sends > 1 {
-		s.p.stats.Resent++
-		s.p.report(surehop.EventResent, e)
-	}
-}
-
-func (s *sender) sendBatch() {
-	l, mandatory := s.main, s.p.config.mandatory()
-	var err error
-	s.confirms = s.confirms[:0]
-	if mandatory {
-		s.lookup.setRouting(s.p.life, s.batch)
-	}
-	s.conn.BatchDirect(func() {
-		for _, e := range s.batch {
-			var confirm *amqp.DeferredConfirmation
-			if confirm, err = e.send(l.channel, mandatory); err != nil {
-				return
-			}
-			s.confirms = append(s.confirms, confirm)
-		}
-	})
-
-	s.p.mu.Lock()
-	written := len(s.confirms)
-	if err != nil { // the entry that failed may have left; those after it did not
-		unsent := s.batch[written+1:]
-		l.pending = l.pending[:len(l.pending)-len(unsent)]
-		for _, e := range unsent {
-			l.expectNoReturn(e)
-			s.p.ledger.unsent(e)
-		}
-	}
-	s.recordSent(l, s.batch[:written], s.confirms)
-	s.p.unlock()
-	if err != nil {
-		s.retire(l, l.cause())
-	}
-}
-
-// recordSent lets the settler see the entries' confirms. Publisher.mu is held.
-func (s *sender) recordSent(l *line, sent []*entry, confirms []*amqp.DeferredConfirmation) {
-	if s.p.config.AtMostOnce {
-		l.pending = slices.Delete(l.pending, 0, len(sent))
-		for _, e := range sent {
-			s.p.ledger.confirmed(e)
-		}
-		return
-	}
-	for i, e := range sent {
-		e.flight.confirm = confirms[i]
-		if isDone(confirms[i].Done()) { // the settler has already been and gone
-			broker.Signal(s.p.wakeSettler)
-		}
-	}
+	ch.close()
 }

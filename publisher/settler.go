@@ -2,151 +2,100 @@ package publisher
 
 import (
 	"context"
-	"fmt"
-	"sync"
 	"time"
 
-	"go.uber.org/zap"
-
-	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/internal/broker"
 )
 
 const (
 	// tickEvery is the precision of back-offs and of Config.Timeout.
 	tickEvery = 20 * time.Millisecond
+	// pingAfter is how long a channel may owe answers before it is pinged. A reply
+	// shows that only a queue is slow.
+	pingAfter = 2500 * time.Millisecond
+	// A channel has hung if it stays quiet for a heartbeat and at least minHang, plus
+	// the time that a slow link needs for its oldest publish.
+	minHang            = 5 * time.Second
+	slowBytesPerSecond = 32 << 10
 )
 
-var errTimedOut = fmt.Errorf("no result within the publisher's Timeout: %w", context.DeadlineExceeded)
+// settler is the goroutine that gives the tracker the broker's answers and the time.
+// It never writes to the broker, so results still come while the sender is stuck.
+type settler struct {
+	config   Config
+	tracker  *tracker
+	channels *channelList
 
-// settle is the goroutine that turns the broker's answers, and the passing of
-// time, into results. It waits for nothing else.
-func (p *Publisher) settle() {
+	answered []*amqpPublish
+}
+
+// run settles until ctx ends or clientClosed is closed.
+func (s *settler) run(ctx context.Context, clientClosed <-chan struct{}) {
 	ticker := time.NewTicker(tickEvery)
 	defer ticker.Stop()
-	for running := true; ; {
-		tick := false
+	for ticking := true; ; {
 		select {
-		case <-p.wakeSettler:
+		case <-s.tracker.wakeSettler:
+			s.collect(false)
 		case <-ticker.C:
-			tick = true
-		case <-p.life.Done():
+			s.collect(true)
+			s.tick(time.Now())
+		case <-ctx.Done():
 			return
-		case <-p.client.Done():
-			p.stop(broker.ErrClosed)
+		case <-clientClosed:
 			return
 		}
-		p.mu.Lock()
-		for _, l := range p.sender.lines() {
-			if l != nil {
-				p.harvest(l, tick)
+		if ticking != s.tracker.needsTicks.Load() {
+			if ticking = !ticking; ticking {
+				ticker.Reset(tickEvery)
+			} else {
+				ticker.Stop()
 			}
 		}
-		if tick {
-			p.tick(time.Now())
-		}
-		ticking := p.ticking
-		p.unlock()
-		if ticking && !running {
-			ticker.Reset(tickEvery)
-		} else if !ticking && running {
-			ticker.Stop()
-		}
-		running = ticking
 	}
 }
 
-// The methods below need p.mu, except where they say otherwise.
-
-func (p *Publisher) harvest(l *line, thorough bool) {
-	l.harvest(&p.ledger, thorough, func(e *entry) {
-		p.stats.Returned++
-		p.report(surehop.EventReturned, e)
-	})
+func (s *settler) collect(thorough bool) {
+	s.answered = s.answered[:0]
+	for _, ch := range s.channels.all() {
+		s.answered = ch.collect(s.answered, thorough)
+	}
+	s.tracker.settle(s.answered)
 }
 
-func (p *Publisher) tick(now time.Time) {
-	p.ledger.tick(now, sync.OnceValue(func() error { return p.withConnectionState(errTimedOut) }))
-	p.ticking = p.ledger.count > 0
-	for _, l := range p.sender.lines() {
-		if l == nil || len(l.pending) == 0 {
+func (s *settler) tick(now time.Time) {
+	clogged := s.tracker.tick(now)
+	for _, ch := range s.channels.all() {
+		if _, lifted := ch.conn.Blocked(); lifted != nil {
+			ch.quietTicks.Store(0)
 			continue
 		}
-		p.watch(l)
-		p.ticking = true
-		if p.ledger.forsaken == 0 {
-			continue
+		// A queue that never answers would hold the window for ever.
+		if clogged && ch.pending.hasOlderThan(now.Add(-s.config.Timeout)) {
+			ch.clogged.Store(true)
+			broker.Signal(s.tracker.wakeSender)
 		}
-		// A queue that never answers would hold the window for good.
-		if _, lifted := l.conn.Blocked(); lifted == nil && 2*l.forsakenRoom(now.Add(-p.config.Timeout)) >= p.config.window() {
-			p.wedged = l
-			broker.Signal(p.wakeSender)
+		if size, owesAnswers := ch.pending.firstSize(); owesAnswers && !s.config.AtMostOnce {
+			s.checkForHang(ch, size)
 		}
 	}
 }
 
-// withConnectionState adds to cause what is wrong with the connection. It does
-// not need p.mu.
-func (p *Publisher) withConnectionState(cause error) error {
-	switch health := p.client.Publish.Health(); {
-	case health.Blocked:
-		return fmt.Errorf("%w (the broker has blocked publishing: %s)", cause, health.BlockedReason)
-	case !health.Connected:
-		return fmt.Errorf("%w (not connected: %s)", cause, health.Err.Error())
-	}
-	return cause
-}
-
-// resolve hands out an entry's result.
-func (p *Publisher) resolve(e *entry, failure *Error) {
-	c := e.result
-	var err error
-	if failure == nil {
-		p.stats.Confirmed++
-	} else {
-		err = failure
-		p.stats.Failed++
-		if c.watchers == 0 {
-			p.afterUnlock = append(p.afterUnlock, func() { p.log.Error("an asynchronous publish failed", zap.Error(failure)) })
-		}
-		if e.async {
-			p.unread.add(c, failure, e.sender)
-		}
-	}
-	if hook := c.hook; hook != nil {
-		p.afterUnlock = append(p.afterUnlock, func() { hook(err) })
-	}
-	c.resolve(err)
-}
-
-func (p *Publisher) release(e *entry) {
-	p.freed += e.room
-	e.recycle()
-}
-
-func (p *Publisher) report(kind surehop.EventKind, e *entry) {
-	if p.hooks.Event != nil {
-		event := surehop.Event{Kind: kind, Subject: e.exchange, MessageID: e.publishing.MessageId}
-		p.afterUnlock = append(p.afterUnlock, func() { p.hooks.Event(event) })
-	}
-}
-
-// unlock releases p.mu, and then does what the changes made under it call for.
-func (p *Publisher) unlock() {
-	freed, calls := p.freed, p.afterUnlock
-	p.freed, p.afterUnlock = 0, nil
-	wake := p.senderIdle && p.ledger.peek() != nil
-	if wake {
-		p.senderIdle = false
-	}
-	p.mu.Unlock()
-	if wake {
-		broker.Signal(p.wakeSender)
-	}
-	if freed > 0 {
-		p.window.Release(freed)
-	}
-	for _, call := range calls {
-		call()
+// checkForHang moves to another node if a channel answers neither publishes nor a ping.
+// It counts ticks and not time, so that a pause of this process is not taken for the broker's.
+//
+// A channel's first publish to a quorum queue waits for that queue's leader. If the leader
+// freezes just then, the channel hangs for over a minute although a new one is elected,
+// and flow control soon stops its whole connection. Heartbeats go on meanwhile.
+func (s *settler) checkForHang(ch *confirmChannel, oldestSize int) {
+	quiet := time.Duration(ch.quietTicks.Add(1)) * tickEvery
+	transfer := time.Duration(oldestSize/slowBytesPerSecond) * time.Second
+	switch {
+	case quiet == pingAfter:
+		ch.needsPing.Store(true)
+		broker.Signal(s.tracker.wakeSender)
+	case quiet > max(minHang, ch.conn.Heartbeat())+transfer:
+		ch.quietTicks.Store(0)
+		ch.conn.Failover()
 	}
 }

@@ -15,9 +15,8 @@ type Stats struct {
 
 // Stats returns the counts so far.
 func (p *Publisher) Stats() Stats {
-	p.mu.Lock()
-	defer p.unlock()
-	return p.stats
+	stats, _ := p.tracker.snapshot()
+	return stats
 }
 
 // Unconfirmed describes the messages that have no result yet.
@@ -29,11 +28,6 @@ type Unconfirmed struct {
 
 // Unconfirmed returns the present state of the unconfirmed set.
 func (p *Publisher) Unconfirmed() Unconfirmed {
-	p.mu.Lock()
-	defer p.unlock()
-	u := Unconfirmed{Count: p.ledger.count, Bytes: p.ledger.bytes}
-	if oldest := p.ledger.oldest; oldest != nil {
-		u.OldestAge = time.Since(oldest.admitted)
-	}
-	return u
+	_, unconfirmed := p.tracker.snapshot()
+	return unconfirmed
 }

@@ -5,10 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"github.com/surehop/surehop"
-	"github.com/surehop/surehop/internal/broker"
 )
 
 var (
@@ -22,8 +20,8 @@ type Tx struct {
 	confirmed bool
 
 	mu       sync.Mutex // guards the fields below
-	entries  []*entry
-	hooks    []func(error) // one for each entry, or nil
+	messages []*message
+	hooks    []func(error) // one for each message, or nil
 	bytes    int
 	refusal  error // the first error from Publish
 	finished bool
@@ -61,62 +59,48 @@ func (p *Publisher) TransactUnconfirmed(ctx context.Context, fill func(tx *Tx) e
 func (p *Publisher) transact(ctx context.Context, tx *Tx, fill func(tx *Tx) error) error {
 	var results []error
 	defer func() { tx.tellHooks(results) }()
-	if err := tx.collect(fill); err != nil || len(tx.entries) == 0 {
+	if err := tx.collect(fill); err != nil || len(tx.messages) == 0 {
 		return err
 	}
 	ctx, cancel := p.withDefaultDeadline(ctx, p.life)
 	defer cancel()
-	if tx.confirmed {
-		results = p.publishTogether(ctx, tx.entries)
-	} else {
-		results = p.commit(ctx, &attempt{p: p, entries: tx.entries})
-	}
+	results = p.sendTogether(ctx, tx.messages, tx.confirmed)
 	return Join(results)
 }
 
-// publishTogether admits all the entries or none, and returns the result of each.
-func (p *Publisher) publishTogether(ctx context.Context, entries []*entry) []error {
-	results := p.commit(ctx, &attempt{p: p, entries: entries, dryRun: true})
-	if results[0] != nil {
-		return results
+// sendTogether returns the result of each of msgs.
+func (p *Publisher) sendTogether(ctx context.Context, msgs []*message, confirmed bool) []error {
+	if !p.txChannels.enter() {
+		return failAll(msgs, outcome{kind: ErrNotSent, cause: ErrClosed})
 	}
-	confirmations, err := p.admitAll(ctx, entries)
-	for i := range results {
-		if err != nil {
-			results[i] = entries[i].failure(ErrNotSent, err)
-		} else {
-			results[i] = p.await(ctx, confirmations[i], nil)
-		}
+	defer p.txChannels.leave()
+	if err := p.tracker.awaitKeys(ctx, msgs); err != nil {
+		return failAll(msgs, outcome{kind: ErrNotSent, cause: err})
+	}
+	transaction := &amqpTx{client: p.client, config: p.config, channels: p.txChannels, closing: p.intake.Done()}
+	if !confirmed {
+		return transaction.commit(ctx, msgs)
+	}
+	if why := transaction.trial(ctx, msgs); why.failed() {
+		return failAll(msgs, why)
+	}
+	confirmations, err := p.submitAll(ctx, msgs)
+	if err != nil {
+		return failAll(msgs, outcome{kind: ErrNotSent, cause: err})
+	}
+	results := make([]error, len(msgs))
+	for i, c := range confirmations {
+		results[i] = p.await(ctx, c, nil)
 	}
 	return results
 }
 
-func (p *Publisher) admitAll(ctx context.Context, entries []*entry) ([]*Confirmation, error) {
-	// Each takes a slot, and they share the rest of the window in order.
-	spare, total := p.config.window()-int64(len(entries))*p.config.slot(), int64(0)
-	for _, e := range entries {
-		extra := min(p.config.roomFor(e.size())-p.config.slot(), spare)
-		e.room, spare = p.config.slot()+extra, spare-extra
-		total += e.room
+func failAll(msgs []*message, why outcome) []error {
+	results := make([]error, len(msgs))
+	for i, m := range msgs {
+		results[i] = m.failure(why)
 	}
-	if err := p.reserve(ctx, total); err != nil {
-		return nil, err
-	}
-	p.mu.Lock()
-	defer p.unlock()
-	if p.intake.Err() != nil {
-		p.freed += total
-		return nil, ErrClosed
-	}
-	confirmations, now := make([]*Confirmation, len(entries)), time.Now()
-	for i, e := range entries {
-		e.result = &Confirmation{publisher: p, id: e.publishing.MessageId, entry: e, watchers: 1}
-		confirmations[i] = e.result
-		p.ledger.admit(e, now)
-	}
-	p.ticking = true
-	broker.Signal(p.wakeSettler)
-	return confirmations, nil
+	return results
 }
 
 func (tx *Tx) collect(fill func(*Tx) error) (err error) {
@@ -130,13 +114,13 @@ func (tx *Tx) collect(fill func(*Tx) error) (err error) {
 	return fill(tx)
 }
 
-// tellHooks takes nil results for a rollback.
+// tellHooks gives each hook its result. Nil results mean a rollback.
 func (tx *Tx) tellHooks(results []error) {
 	for i, hook := range tx.hooks {
 		switch {
 		case hook == nil:
 		case results == nil:
-			hook(tx.entries[i].failure(ErrNotSent, errRolledBack))
+			hook(tx.messages[i].failure(outcome{kind: ErrNotSent, cause: errRolledBack}))
 		default:
 			hook(results[i])
 		}
@@ -161,7 +145,7 @@ func (tx *Tx) add(msg *surehop.Message, hook func(error)) error {
 	if tx.finished {
 		return refusal(msg, ErrNotSent, errTxEnded)
 	}
-	e, err := tx.check(msg)
+	m, err := tx.check(msg)
 	if err != nil {
 		failure := refusal(msg, ErrInvalid, err)
 		if tx.refusal == nil {
@@ -169,11 +153,11 @@ func (tx *Tx) add(msg *surehop.Message, hook func(error)) error {
 		}
 		return failure
 	}
-	tx.entries, tx.hooks, tx.bytes = append(tx.entries, e), append(tx.hooks, hook), tx.bytes+e.size()
+	tx.messages, tx.hooks, tx.bytes = append(tx.messages, m), append(tx.hooks, hook), tx.bytes+m.Size()
 	return nil
 }
 
-func (tx *Tx) check(msg *surehop.Message) (*entry, error) {
+func (tx *Tx) check(msg *surehop.Message) (*message, error) {
 	p := tx.publisher
 	publishing, err := p.prepare(msg)
 	if err != nil {
@@ -184,8 +168,8 @@ func (tx *Tx) check(msg *surehop.Message) (*entry, error) {
 			return nil, fmt.Errorf("it can reach the length-limited quorum queue %q, which loses transactional messages when full; use Transact", queue)
 		}
 	}
-	if len(tx.entries) >= p.config.MaxUnconfirmed || tx.bytes+publishing.Size() > p.config.MaxUnconfirmedBytes {
+	if len(tx.messages) >= p.config.MaxUnconfirmed || tx.bytes+publishing.Size() > p.config.MaxUnconfirmedBytes {
 		return nil, fmt.Errorf("a transaction holds at most %d messages and %d bytes", p.config.MaxUnconfirmed, p.config.MaxUnconfirmedBytes)
 	}
-	return newEntry(msg, &publishing), nil
+	return newMessage(msg, &publishing), nil
 }

@@ -9,8 +9,6 @@ const (
 	usualSize = 64 << 10
 	// maxTrusted bounds what trust remembers.
 	maxTrusted = 4096
-	// suspectBounces is how many closed channels make an entry a suspect itself.
-	suspectBounces = 2
 	// keysToClear is how many new routing keys in a row an exchange must accept
 	// before its keys are no longer probed one by one.
 	keysToClear = 1000
@@ -24,59 +22,60 @@ const (
 type trust struct {
 	accepted map[signature]struct{}
 	largest  int
-	// What refusals have taught: which exchanges have topic permissions, with the
-	// keys left to clear each, and that the size limit is low.
-	keysMatter   map[string]int
+	// keysMatter has the exchanges that refused a routing key, each with the number of
+	// new keys that it must still accept.
+	keysMatter map[string]int
+	// lowSizeLimit says that the broker refused a body below usualSize.
 	lowSizeLimit bool
 }
 
 // signature is what the broker checks of a message, apart from its size.
 type signature struct{ exchange, userID, routingKey string }
 
-func (t *trust) signatureOf(e *entry) signature {
-	s := signature{exchange: e.exchange, userID: e.publishing.UserId}
-	if t.keysMatter[e.exchange] > 0 {
-		s.routingKey = e.routingKey
+func (t *trust) signatureOf(c *content) signature {
+	s := signature{exchange: c.exchange, userID: c.UserId}
+	if t.keysMatter[c.exchange] > 0 {
+		s.routingKey = c.routingKey
 	}
 	return s
 }
 
-// knows reports whether the broker has accepted a message like e.
-func (t *trust) knows(e *entry) bool {
-	if size := len(e.publishing.Body); size > t.largest && (size > usualSize || t.lowSizeLimit) {
+// knows reports whether the broker has accepted a message like c.
+func (t *trust) knows(c *content) bool {
+	if size := len(c.Body); size > t.largest && (size > usualSize || t.lowSizeLimit) {
 		return false
 	}
-	_, known := t.accepted[t.signatureOf(e)]
+	_, known := t.accepted[t.signatureOf(c)]
 	return known
 }
 
-func (t *trust) noteAccepted(e *entry) {
+func (t *trust) noteAccepted(c *content) {
 	if t.accepted == nil || len(t.accepted) >= maxTrusted {
 		t.accepted = map[signature]struct{}{}
 	}
-	if t.keysMatter[e.exchange] > 1 {
-		t.keysMatter[e.exchange]--
+	if t.keysMatter[c.exchange] > 1 {
+		t.keysMatter[c.exchange]--
 	} else {
-		delete(t.keysMatter, e.exchange)
+		delete(t.keysMatter, c.exchange)
 	}
-	t.accepted[t.signatureOf(e)] = struct{}{}
-	t.largest = max(t.largest, len(e.publishing.Body))
+	t.accepted[t.signatureOf(c)] = struct{}{}
+	t.largest = max(t.largest, len(c.Body))
 }
 
-// noteRefused looks closer from now on, if e seemed to be like an accepted message.
-func (t *trust) noteRefused(e *entry, reply *amqp.Error) {
-	known := t.knows(e)
+// noteRefused makes knows stricter, if c was refused although it is like an accepted message.
+func (t *trust) noteRefused(c *content, reply *amqp.Error) {
+	known := t.knows(c)
 	if known {
-		delete(t.accepted, t.signatureOf(e))
+		delete(t.accepted, t.signatureOf(c))
 	}
 	switch {
 	case reply.Code == amqp.PreconditionFailed && known:
 		t.lowSizeLimit = true
-	case reply.Code == amqp.AccessRefused && (known || t.keysMatter[e.exchange] > 0):
+	case reply.Code == amqp.AccessRefused && (known || t.keysMatter[c.exchange] > 0):
 		if t.keysMatter == nil {
 			t.keysMatter = map[string]int{}
 		}
-		t.keysMatter[e.exchange] = keysToClear
+		t.keysMatter[c.exchange] = keysToClear
 	}
 }
 

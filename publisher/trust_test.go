@@ -8,8 +8,8 @@ import (
 )
 
 func TestForbiddenTopicSlowsOnlyItsExchangeAndOnlyForAWhile(t *testing.T) {
-	to := func(exchange string, key int) *entry {
-		return &entry{exchange: exchange, routingKey: strconv.Itoa(key)}
+	to := func(exchange string, key int) *content {
+		return &content{exchange: exchange, routingKey: strconv.Itoa(key)}
 	}
 	var learnt trust
 	learnt.noteAccepted(to("guarded", 0))
