@@ -199,7 +199,7 @@ func (c *caller) transact(ctx context.Context, msgs []surehop.Message) []error {
 	if err == nil {
 		return results
 	}
-	joined, _ := err.(interface{ Unwrap() []error }) //nolint:errorlint // the parts are wanted
+	joined, _ := err.(interface{ Unwrap() []error })
 	for _, part := range joined.Unwrap() {
 		if failure, ok := errors.AsType[*publisher.Error](part); ok {
 			results[slices.IndexFunc(msgs, func(msg surehop.Message) bool { return msg.ID == failure.ID })] = failure

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
+	"reflect"
 	"strconv"
 	"strings"
 )
@@ -83,28 +84,20 @@ func isProcessID(term []byte) bool {
 // hasDelay reports whether a delayed-message exchange would hold c. It routes any
 // other message at once, as an ordinary exchange does.
 func (c *content) hasDelay() bool {
+	header := c.Headers["x-delay"]
+	if header == nil {
+		return false
+	}
 	var millis float64
-	switch delay := c.Headers["x-delay"].(type) {
-	case int16:
-		millis = float64(delay)
-	case int32:
-		millis = float64(delay)
-	case int64:
-		millis = float64(delay)
-	case int8:
-		millis = float64(delay)
-	case uint8:
-		millis = float64(delay)
-	case uint16:
-		millis = float64(delay)
-	case uint32:
-		millis = float64(delay)
-	case float32:
-		millis = float64(delay)
-	case float64:
-		millis = delay
-	case string:
-		whole, _ := strconv.ParseInt(delay, 10, 64)
+	switch delay := reflect.ValueOf(header); {
+	case delay.CanInt():
+		millis = float64(delay.Int())
+	case delay.CanUint():
+		millis = float64(delay.Uint())
+	case delay.CanFloat():
+		millis = math.Trunc(delay.Float())
+	case delay.Kind() == reflect.String:
+		whole, _ := strconv.ParseInt(delay.String(), 10, 64)
 		millis = float64(whole)
 	}
 	return millis >= 1 && millis <= math.MaxUint32
