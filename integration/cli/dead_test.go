@@ -15,6 +15,7 @@ import (
 	"github.com/shirou/gopsutil/v4/process"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/internal/wire"
 	"github.com/surehop/surehop/publisher"
@@ -42,8 +43,7 @@ func parked(m surehop.Message, reason string, ago time.Duration) surehop.Message
 
 func (s shell) send(client *surehop.Client, messages ...surehop.Message) {
 	s.t.Helper()
-	pub, err := publisher.New(client, publisher.Config{})
-	rig.Must(s.t, err)
+	pub := testapp.Publisher(s.t, client, publisher.Config{})
 	rig.Must(s.t, errors.Join(pub.PublishBatch(rig.Context(s.t), messages)...))
 	rig.Must(s.t, pub.Close(rig.Context(s.t)))
 }
@@ -87,7 +87,7 @@ func TestFilters(t *testing.T) {
 	s.run(1, "dead", "list", "billing.dead").says(`name the source queue, "billing"`)
 	s.run(0, "dead", "replay", "billing", "--dry-run", "b").says("timeout", "1 of 3")
 	s.run(0, "dead", "purge", "billing", "--dry-run").says("3 of 3")
-	equal(t, s.drainIDs("billing.dead"), []string{"a,1", "b", "c"})
+	equal(t, s.v.DrainIDs(s.t, "billing.dead"), []string{"a,1", "b", "c"})
 }
 
 func TestLookingChangesNothing(t *testing.T) {
@@ -100,7 +100,7 @@ func TestLookingChangesNothing(t *testing.T) {
 	for _, limit := range []int{1, 30, 2} { // fewer than were read before
 		equal(t, s.listed("--limit", fmt.Sprint(limit)), ids[:limit])
 	}
-	equal(t, s.drainIDs("billing.dead"), ids)
+	equal(t, s.v.DrainIDs(s.t, "billing.dead"), ids)
 }
 
 func TestMessageTextIsEscaped(t *testing.T) {
@@ -129,8 +129,8 @@ func TestReplayReachesOnlyTheSourceQueueAndKeepsTheRestInOrder(t *testing.T) {
 		}
 	}
 	s.run(0, "dead", "replay", "billing", "--error", "third").says("Replayed 500 of 1500 messages")
-	equal(t, s.drainIDs("billing"), thirds)
-	equal(t, s.drainIDs("billing.dead"), others)
+	equal(t, s.v.DrainIDs(s.t, "billing"), thirds)
+	equal(t, s.v.DrainIDs(s.t, "billing.dead"), others)
 	equal(t, s.v.Depth(t, "audit"), 0)
 }
 
@@ -140,7 +140,7 @@ func TestReplayRemovesNothingThatWasNotConfirmed(t *testing.T) {
 	_, err := s.v.Channel(t).QueueDelete("billing", false, false, false)
 	rig.Must(t, err)
 	s.run(1, "dead", "replay", "billing").says("Replayed 0 of 20", "unroutable")
-	equal(t, s.drainIDs("billing.dead"), ids)
+	equal(t, s.v.DrainIDs(s.t, "billing.dead"), ids)
 }
 
 func TestAReplayThatIsStoppedHalfWayLosesNothing(t *testing.T) {
@@ -169,7 +169,7 @@ func TestAReplayThatIsStoppedHalfWayLosesNothing(t *testing.T) {
 		arrived := map[string]bool{}
 		rig.Eventually(t, "every message", func() bool {
 			s.run(0, "dead", "replay", "billing")
-			for _, id := range s.drainIDs("billing") {
+			for _, id := range s.v.DrainIDs(s.t, "billing") {
 				arrived[id] = true
 			}
 			return !slices.ContainsFunc(ids, func(id string) bool { return !arrived[id] })
@@ -191,7 +191,7 @@ func TestPurgeAsksFirst(t *testing.T) {
 		return "y\n"
 	}, "dead", "purge", "billing", "--all")
 	equal(t, agreed.says("counting", "delete 4 messages", "purging", "Purged 4 of 5").code, 0)
-	equal(t, s.drainIDs("billing.dead"), []string{"late"})
+	equal(t, s.v.DrainIDs(s.t, "billing.dead"), []string{"late"})
 }
 
 func TestADeadQueueThatReadingCouldHarmIsRefused(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"github.com/creack/pty"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/topology"
 )
@@ -153,25 +154,14 @@ func (s shell) file(text string) string {
 
 func (s shell) declare(spec topology.Spec) *surehop.Client {
 	s.t.Helper()
-	client, err := surehop.Dial(rig.Context(s.t), surehop.Config{URLs: []string{s.v.URL}})
-	rig.Must(s.t, err)
-	s.t.Cleanup(func() { rig.Must(s.t, client.Close(rig.Context(s.t))) })
-	rig.Must(s.t, topology.Declare(rig.Context(s.t), client, spec))
+	client := testapp.DialStrict(s.t, s.v.URL)
+	testapp.Declare(s.t, client, spec)
 	return client
 }
 
 // plainQueue declares a queue that costs the broker little.
 func (s shell) plainQueue(name string) {
 	s.declare(topology.Spec{Queues: []topology.Queue{{Name: name, Type: topology.Classic, Bare: true}}})
-}
-
-// drainIDs empties a queue.
-func (s shell) drainIDs(queue string) (ids []string) {
-	s.t.Helper()
-	for _, d := range s.v.Drain(s.t, queue) {
-		ids = append(ids, d.MessageId)
-	}
-	return ids
 }
 
 func TestFailuresToConnectShowNoPassword(t *testing.T) {

@@ -88,7 +88,7 @@ func testOutbox(s shell, dialect sqlstore.Dialect) {
 	if text := log.String(); !strings.Contains(text, "Relayed 2 messages.") || strings.ContainsAny(text, "\x1b\u009b") {
 		t.Errorf("the relay wrote %q", text)
 	}
-	equal(t, append(s.drainIDs("q"), s.drainIDs("later")...), []string{"good", "early"})
+	equal(t, append(s.v.DrainIDs(s.t, "q"), s.v.DrainIDs(s.t, "later")...), []string{"good", "early"})
 
 	moved := shellOn(t, rig.NewVhost(t))
 	moved.env = append(moved.env, "DATABASE_URL="+url)

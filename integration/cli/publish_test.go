@@ -35,7 +35,7 @@ func TestPublishLines(t *testing.T) {
 		ids = append(ids, fmt.Sprint(i))
 	}
 	s.piping("\uFEFF"+lines.String()+"\r\n").run(0, "publish", "-k", "q", "--id-field", "n").says("Confirmed 5000 messages.")
-	equal(t, s.drainIDs("q"), ids)
+	equal(t, s.v.DrainIDs(s.t, "q"), ids)
 
 	s.piping("1\r\n\n2\n{oops\n4\n").run(2, "publish", "-k", "q").says("Confirmed 2 messages.", "line 4: it is not one JSON value", "nothing after line 3 was sent")
 	got := s.v.Drain(t, "q")

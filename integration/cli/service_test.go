@@ -13,6 +13,7 @@ import (
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/consumer"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/publisher"
 	"github.com/surehop/surehop/topology"
@@ -88,8 +89,7 @@ func TestDoctorFindsNothingInADefaultService(t *testing.T) {
 	queue := topology.Queue{Name: "billing", Bindings: []topology.Binding{{Exchange: "shop", Key: "order.*"}}}
 	client := s.declare(topology.Spec{Exchanges: []topology.Exchange{{Name: "shop"}}, Queues: []topology.Queue{queue}})
 	s.serve(client, queue, func(context.Context, *surehop.Delivery) error { return consumer.Permanent(errors.New("no")) })
-	pub, err := publisher.New(client, publisher.Config{})
-	rig.Must(t, err)
+	pub := testapp.Publisher(t, client, publisher.Config{})
 	for _, key := range []string{"order.placed", "unroutable"} {
 		err := pub.Publish(rig.Context(t), surehop.Message{Exchange: "shop", RoutingKey: key})
 		equal(t, err == nil, key == "order.placed")

@@ -17,6 +17,7 @@ import (
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/consumer"
 	"github.com/surehop/surehop/idempotency"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/internal/sidequeue"
 	"github.com/surehop/surehop/topology"
@@ -99,9 +100,9 @@ func TestMessageThatKillsTheProcessIsParkedAlone(t *testing.T) {
 			}
 			t.Logf("%d crashes", crashes)
 			parked := s.parked(1)[0]
-			want(t, "parked", parked.ID, "killer")
+			rig.Want(t, "parked", parked.ID, "killer")
 			wantText(t, parked.Error, "3 processes died")
-			want(t, "messages left", s.left(), 0)
+			rig.Want(t, "messages left", s.left(), 0)
 		})
 	}
 }
@@ -119,12 +120,12 @@ func TestKillersInARowAreEachParkedAfterAFewCrashes(t *testing.T) {
 		}
 	}
 	t.Logf("%d crashes", crashes)
-	want(t, "messages left", s.left(), 0)
+	rig.Want(t, "messages left", s.left(), 0)
 	var parked []string
 	for _, d := range s.Drain(t, s.queue.DeadQueue()) {
 		parked = append(parked, d.MessageId)
 	}
-	wantList(t, "parked", slices.Compact(slices.Sorted(slices.Values(parked))), "killer 1", "killer 2") // a crash can cost the ack
+	rig.WantList(t, "parked", slices.Compact(slices.Sorted(slices.Values(parked))), "killer 1", "killer 2") // a crash can cost the ack
 }
 
 // runVictim returns the exit code of one life of the service.
@@ -169,7 +170,7 @@ func TestFiftyRestartsAndCutsParkNothing(t *testing.T) {
 	s := newScene(t, work())
 	s.send(numbered(count, 0)...)
 	proxy, url := s.Proxy(t)
-	client := dial(t, url)
+	client := testapp.Dial(t, url)
 	for restart := range 50 {
 		started := make(chan struct{}, count)
 		c := s.consumeOn(client, consumer.Config{Prefetch: count, DrainTimeout: time.Millisecond}, func(ctx context.Context, _ *surehop.Delivery) error {
@@ -177,17 +178,17 @@ func TestFiftyRestartsAndCutsParkNothing(t *testing.T) {
 			<-ctx.Done()
 			return ctx.Err()
 		})
-		if await(t, "the handler", started); restart%5 == 0 {
+		if rig.Await(t, "the handler", started); restart%5 == 0 {
 			proxy.Cut()
 		}
-		_ = c.stop()
+		_ = c.Stop()
 	}
 	var j journal
 	c := s.consume(consumer.Config{}, j.note)
 	j.awaitRuns(t, count)
 	s.stopEmpty(c)
 	j.wantEachOnce(t, count)
-	wantList(t, "attempts", slices.Compact(j.attempts()), 1)
-	want(t, "parked", s.Depth(t, s.queue.DeadQueue()), 0)
+	rig.WantList(t, "attempts", slices.Compact(j.attempts()), 1)
+	rig.Want(t, "parked", s.Depth(t, s.queue.DeadQueue()), 0)
 	s.awaitDepth(sidequeue.Crashes(s.queue.Name), 0)
 }

@@ -58,7 +58,7 @@ func TestDedupRules(t *testing.T) {
 		s.stopEmpty(r)
 		got := r.Stats()
 		got.Prefetch = 0
-		want(t, c.name, got, c.want)
+		rig.Want(t, c.name, got, c.want)
 		if c.reason != "" {
 			wantText(t, s.parked(1)[0].Error, c.reason)
 		}
@@ -82,12 +82,12 @@ func TestCopyWaitsForTheOutcomeOfTheFirst(t *testing.T) {
 	})
 	s.send(named("a", "a", "marker")...)
 	rig.Eventually(t, "the message behind the copy", func() bool { return slices.Contains(j.ids(), "marker") })
-	want(t, "duplicates while the first runs", c.Stats().Duplicates, 0)
+	rig.Want(t, "duplicates while the first runs", c.Stats().Duplicates, 0)
 
 	release <- consumer.Discard(nil) // only a success is marked, so the copy runs
 	release <- nil
 	s.stopEmpty(c)
-	want(t, "runs", j.len(), 3)
+	rig.Want(t, "runs", j.len(), 3)
 }
 
 // brokenStore counts the claims that it fails.
@@ -108,6 +108,6 @@ func TestAtMostOnceDrainBacksOffFromABrokenStore(t *testing.T) {
 	c := s.consume(consumer.Config{AtMostOnce: true, Store: store, DrainTimeout: 300 * time.Millisecond}, failing())
 	s.send(named("a")...)
 	rig.Eventually(t, "a claim", func() bool { return store.claims.Load() > 0 })
-	want(t, "the drain timed out", errors.Is(c.stop(), consumer.ErrDrainTimeout), true)
-	want(t, "claims in a hot loop", store.claims.Load() > 50, false)
+	rig.Want(t, "the drain timed out", errors.Is(c.Stop(), consumer.ErrDrainTimeout), true)
+	rig.Want(t, "claims in a hot loop", store.claims.Load() > 50, false)
 }

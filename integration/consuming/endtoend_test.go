@@ -12,6 +12,7 @@ import (
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/consumer"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/publisher"
 	"github.com/surehop/surehop/topology"
@@ -21,9 +22,8 @@ func TestFiveThousandMessagesThroughCutsAreHandledOnce(t *testing.T) {
 	const count, callers = 5000, 8
 	s := newScene(t, work())
 	proxy, url := s.Proxy(t)
-	client := dial(t, url)
-	pub, err := publisher.New(client, publisher.Config{})
-	rig.Must(t, err)
+	client := testapp.Dial(t, url)
+	pub := testapp.Publisher(t, client, publisher.Config{})
 	var j journal
 	c := s.consumeOn(client, consumer.Config{Concurrency: 4}, j.note)
 
@@ -49,7 +49,7 @@ func TestFiveThousandMessagesThroughCutsAreHandledOnce(t *testing.T) {
 	s.stopEmpty(c)
 	j.runs = j.runs[:count]
 	j.wantEachOnce(t, count)
-	want(t, "parked", s.Depth(t, s.queue.DeadQueue()), 0)
+	rig.Want(t, "parked", s.Depth(t, s.queue.DeadQueue()), 0)
 	if t.Logf("%d cuts, %+v", cuts.Load(), c.Stats()); cuts.Load() == 0 {
 		t.Fatal("no connection was cut")
 	}
@@ -70,8 +70,8 @@ func TestFannedOutMessageIsHandledOnceInEachQueue(t *testing.T) {
 	rig.Eventually(t, "both copies in both queues", func() bool { return a.Stats().Duplicates+b.Stats().Duplicates == 2 })
 	s.stopEmpty(a)
 	other.stopEmpty(b)
-	want(t, "runs", j.len(), 2)
-	want(t, "runs in the first queue", a.Stats().Handled, 1)
+	rig.Want(t, "runs", j.len(), 2)
+	rig.Want(t, "runs in the first queue", a.Stats().Handled, 1)
 }
 
 // This test is not parallel, so every new goroutine is its own.
@@ -87,7 +87,7 @@ func TestNoGoroutineIsLeftAfterClose(t *testing.T) {
 	})
 	s.send(numbered(100, 0)...)
 	rig.Eventually(t, "all to be settled", func() bool { return c.Stats().Handled == 99 && c.Stats().Parked == 1 })
-	rig.Must(t, c.stop())
+	rig.Must(t, c.Stop())
 	rig.Must(t, s.pub.Close(rig.Context(t)))
 	rig.Must(t, s.client.Close(rig.Context(t)))
 	goleak.VerifyNone(t, before)
@@ -108,9 +108,9 @@ func TestBrokerFaults(t *testing.T) {
 		c := s.consume(consumer.Config{}, failing("0"))
 		rig.Eventually(t, "the healthy messages", func() bool { return c.Stats().Handled == 49 })
 		rig.Eventually(t, "the block", func() bool { return s.client.Health().Publishing.Blocked })
-		want(t, "parked during the alarm", c.Stats().Parked, 0)
+		rig.Want(t, "parked during the alarm", c.Stats().Parked, 0)
 		rig.Must(t, broker.MemoryAlarm(rig.Context(t), false))
-		want(t, "parked", s.parked(1)[0].ID, "0")
+		rig.Want(t, "parked", s.parked(1)[0].ID, "0")
 		rig.Eventually(t, "the ack", func() bool { return c.Stats().Parked == 1 })
 		s.stopEmpty(c)
 	})

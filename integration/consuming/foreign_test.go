@@ -15,6 +15,7 @@ import (
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/consumer"
 	"github.com/surehop/surehop/idempotency"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/topology"
 )
@@ -47,7 +48,7 @@ func TestExistingQueueIsConsumedAsItIs(t *testing.T) {
 			s := foreignScene(t, name == "auto-delete", args)
 			s.send(numbered(1000, 0)...)
 			c := s.consume(consumer.Config{}, failing("3"))
-			want(t, "attempts", s.parked(1)[0].Attempts, 2)
+			rig.Want(t, "attempts", s.parked(1)[0].Attempts, 2)
 			rig.Eventually(t, "the others", func() bool { return c.Stats().Handled == 999 })
 		})
 	}
@@ -57,7 +58,7 @@ func TestWithoutPermissionRetriesStayInTheProcess(t *testing.T) {
 	s := foreignScene(t, false, amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": 1})
 	s.send(named("recovers", "hopeless", "fine")...)
 	var j journal
-	c := s.consumeOn(dial(t, s.readOnly()), consumer.Config{}, j.before(func(d *surehop.Delivery) error {
+	c := s.consumeOn(testapp.Dial(t, s.readOnly()), consumer.Config{}, j.before(func(d *surehop.Delivery) error {
 		switch {
 		case d.ID == "hopeless":
 			return consumer.Permanent(errFailed)
@@ -67,10 +68,10 @@ func TestWithoutPermissionRetriesStayInTheProcess(t *testing.T) {
 		return nil
 	}))
 	rig.Eventually(t, "two successes", func() bool { return c.Stats().Handled == 2 })
-	rig.Must(t, c.stop())
-	want(t, "runs", j.len(), 4+1+1)
-	want(t, "held", c.Stats().Held, 1)
-	want(t, "messages left", s.left(), 1)
+	rig.Must(t, c.Stop())
+	rig.Want(t, "runs", j.len(), 4+1+1)
+	rig.Want(t, "held", c.Stats().Held, 1)
+	rig.Want(t, "messages left", s.left(), 1)
 }
 
 func TestConsumerThatHoldsItsWholePrefetchIsUnhealthy(t *testing.T) {
@@ -101,11 +102,11 @@ func TestUnstatedSingleActiveConsumerStaysWithOneInstance(t *testing.T) {
 			t.Run(kind+" "+user, func(t *testing.T) {
 				s := foreignScene(t, false, amqp.Table{"x-queue-type": kind, "x-single-active-consumer": true})
 				url := s.NewUser(t, rig.Permissions{Configure: configure, Read: ".*"}).URL
-				active, standby := s.consumeOn(dial(t, url), consumer.Config{}, failing()), s.consumeOn(dial(t, url), consumer.Config{}, failing())
+				active, standby := s.consumeOn(testapp.Dial(t, url), consumer.Config{}, failing()), s.consumeOn(testapp.Dial(t, url), consumer.Config{}, failing())
 				s.send(numbered(1000, 0)...)
 				rig.Eventually(t, "all messages", func() bool { return active.Stats().Handled+standby.Stats().Handled >= 1000 })
-				want(t, "handled by the standby", standby.Stats().Handled, 0)
-				want(t, "the prefetch", active.Stats().Prefetch, 512)
+				rig.Want(t, "handled by the standby", standby.Stats().Handled, 0)
+				rig.Want(t, "the prefetch", active.Stats().Prefetch, 512)
 			})
 		}
 	}
@@ -114,7 +115,7 @@ func TestUnstatedSingleActiveConsumerStaysWithOneInstance(t *testing.T) {
 func TestReplacedQueueIsLookedAtAgain(t *testing.T) {
 	s := foreignScene(t, false, nil)
 	c := s.consume(consumer.Config{}, failing())
-	want(t, "the first prefetch", c.Stats().Prefetch, 2)
+	rig.Want(t, "the first prefetch", c.Stats().Prefetch, 2)
 	ch := s.Channel(t)
 	_, err := ch.QueueDelete("work", false, false, false)
 	rig.Must(t, err)
@@ -128,10 +129,10 @@ func TestWithoutPermissionToPublishTheBrokerParks(t *testing.T) {
 	user := s.NewUser(t, rig.Permissions{Configure: ".*", Read: ".*", Write: "^work"})
 	s.send(named("a")...)
 	var j journal
-	c := s.consumeOn(dial(t, user.URL), consumer.Config{}, j.before(func(*surehop.Delivery) error { return errFailed }))
+	c := s.consumeOn(testapp.Dial(t, user.URL), consumer.Config{}, j.before(func(*surehop.Delivery) error { return errFailed }))
 	j.awaitRuns(t, 2)
 	rig.Eventually(t, "a verdict", func() bool { return c.Stats().Retried >= 2 || c.Stats().Parked == 1 })
-	rig.Must(t, c.stop())
+	rig.Must(t, c.Stop())
 	rig.Eventually(t, "the message to be kept", func() bool { return s.left()+s.Depth(t, s.queue.DeadQueue()) == 1 })
 }
 
@@ -145,10 +146,10 @@ func TestDefaultDeliveryLimitIsNotReachedByRestarts(t *testing.T) {
 			<-ctx.Done()
 			return ctx.Err()
 		})
-		await(t, "the handler", started)
-		want(t, "the drain timed out", errors.Is(c.stop(), consumer.ErrDrainTimeout), true)
+		rig.Await(t, "the handler", started)
+		rig.Want(t, "the drain timed out", errors.Is(c.Stop(), consumer.ErrDrainTimeout), true)
 	}
-	want(t, "the message, or a copy of it, is left", s.left() > 0, true)
+	rig.Want(t, "the message, or a copy of it, is left", s.left() > 0, true)
 }
 
 // wear has the queue's first count messages returned so often, the last time by giveBack.
@@ -160,7 +161,7 @@ func (s *scene) wear(count, returns int) (giveBack func()) {
 		deliveries, err := ch.Consume(s.queue.Name, "wear", false, false, false, false, nil)
 		rig.Must(s.t, err)
 		for range count {
-			await(s.t, "a message", deliveries)
+			rig.Await(s.t, "a message", deliveries)
 		}
 		rig.Must(s.t, ch.Cancel("wear", false))
 		giveBack = func() { rig.Must(s.t, ch.Close()) }
@@ -196,7 +197,7 @@ func TestDefaultDeliveryLimitIsNotReachedWhileTheWorkerIsBusy(t *testing.T) {
 			giveBack()
 			arrivals.awaitRuns(t, 1+3+3)
 			for _, d := range arrivals.all()[1+3:] {
-				want(t, "a fresh copy is redelivered", d.Redelivered, false)
+				rig.Want(t, "a fresh copy is redelivered", d.Redelivered, false)
 			}
 			close(release)
 			rig.Eventually(t, "the copies", func() bool { return c.Stats().Handled == 4 })
@@ -205,7 +206,7 @@ func TestDefaultDeliveryLimitIsNotReachedWhileTheWorkerIsBusy(t *testing.T) {
 			if key == "" {
 				slices.Sort(ids)
 			}
-			wantList(t, "runs", ids, "0", "1", "2")
+			rig.WantList(t, "runs", ids, "0", "1", "2")
 		})
 	}
 }
@@ -218,7 +219,7 @@ func TestWornMessageThatCannotBeCopiedKeepsItsPlace(t *testing.T) {
 	s.awaitDepth("work", 3)
 	s.send(msgs[3:]...)
 	var j journal
-	c := s.consumeOn(dial(t, s.readOnly()), consumer.Config{}, j.note)
+	c := s.consumeOn(testapp.Dial(t, s.readOnly()), consumer.Config{}, j.note)
 	j.awaitRuns(t, len(msgs))
 	s.stopEmpty(c)
 	j.wantKeyOrder(t)
@@ -254,7 +255,7 @@ func TestAnyHeadersAreOrdinaryInput(t *testing.T) {
 	s.awaitDepth(s.queue.DeadQueue(), 2) // deep and huge
 	rig.Eventually(t, "the successes", func() bool { return c.Stats().Handled == 2 })
 	s.stopEmpty(c)
-	wantList(t, "runs", slices.Sorted(slices.Values(j.ids())), "huge", "huge", "odd", "odd", "plain")
+	rig.WantList(t, "runs", slices.Sorted(slices.Values(j.ids())), "huge", "huge", "odd", "odd", "plain")
 	for _, d := range j.all() {
 		for name, value := range odd {
 			if d.ID == "odd" && !strings.HasPrefix(name, "x-surehop-") && !reflect.DeepEqual(d.Headers[name], value) {
@@ -286,15 +287,15 @@ func resumeStream(t *testing.T, s *scene) {
 	s.send(numbered(700, 0)...)
 	proxy, url := s.Proxy(t)
 	var j journal
-	c := s.consumeOn(dial(t, url), consumer.Config{DisableDedup: true}, j.before(func(d *surehop.Delivery) error {
+	c := s.consumeOn(testapp.Dial(t, url), consumer.Config{DisableDedup: true}, j.before(func(d *surehop.Delivery) error {
 		return failing("5")(t.Context(), d)
 	}))
-	want(t, "parked", s.parked(1)[0].ID, "5")
+	rig.Want(t, "parked", s.parked(1)[0].ID, "5")
 	rig.Eventually(t, "all to be settled", func() bool { return c.Stats().Handled == 699 && c.Stats().Parked == 1 })
 	proxy.Cut()
 	s.send(named("after")...)
 	rig.Eventually(t, "the new message", func() bool { return slices.Contains(j.ids(), "after") })
-	want(t, "runs", j.len(), 700+1+1)
+	rig.Want(t, "runs", j.len(), 700+1+1)
 }
 
 func TestUnstatedStreamEndsARunThatCannotReadOne(t *testing.T) {
@@ -318,7 +319,7 @@ func TestTemporaryQueuesComeBackWithTheirBindings(t *testing.T) {
 		s.queue = queue
 		proxy, url := s.Proxy(t)
 		var j journal
-		c := s.consumeOn(dial(t, url), consumer.Config{}, j.note)
+		c := s.consumeOn(testapp.Dial(t, url), consumer.Config{}, j.note)
 		first := c.Subscribed()
 		proxy.Cut()
 		rig.Eventually(t, "the loss", func() bool { return c.Subscribed() != first })
@@ -343,12 +344,12 @@ func TestAtMostOnceNeverRetriesAndFinishesWhatArrived(t *testing.T) {
 	})
 	s.left()
 	s.send(msgs[flood:]...)
-	want(t, "later messages stay in the queue", s.left() >= count-flood, true)
+	rig.Want(t, "later messages stay in the queue", s.left() >= count-flood, true)
 	close(release)
 	rig.Eventually(t, "more than the first flood", func() bool { return c.Stats().Handled > flood })
-	rig.Must(t, c.stop())
-	want(t, "discarded", c.Stats().Discarded, 1)
-	want(t, "handled or left", int(c.Stats().Handled)+s.left(), count-1)
+	rig.Must(t, c.Stop())
+	rig.Want(t, "discarded", c.Stats().Discarded, 1)
+	rig.Want(t, "handled or left", int(c.Stats().Handled)+s.left(), count-1)
 }
 
 func TestAtMostOnceLeavesAFloodInAnAutoDeleteQueue(t *testing.T) {
@@ -386,13 +387,13 @@ func TestAtMostOnceAcksBeforeItHandlesOnAnAutoDeleteQueue(t *testing.T) {
 	s := foreignScene(t, true, nil)
 	started := make(chan struct{})
 	proxy, url := s.Proxy(t)
-	s.consumeOn(dial(t, url), consumer.Config{AtMostOnce: true, DrainTimeout: time.Millisecond}, func(ctx context.Context, _ *surehop.Delivery) error {
+	s.consumeOn(testapp.Dial(t, url), consumer.Config{AtMostOnce: true, DrainTimeout: time.Millisecond}, func(ctx context.Context, _ *surehop.Delivery) error {
 		close(started)
 		<-ctx.Done()
 		return nil
 	})
 	s.send(named("running")...)
-	await(t, "the handler", started)
+	rig.Await(t, "the handler", started)
 	others, err := s.Channel(t).Consume("work", "", true, false, false, false, nil)
 	rig.Must(t, err)
 	proxy.Refuse()
@@ -402,5 +403,5 @@ func TestAtMostOnceAcksBeforeItHandlesOnAnAutoDeleteQueue(t *testing.T) {
 		return q.Consumers == 1
 	})
 	s.send(named("next")...)
-	want(t, "what another consumer gets", await(t, "a message", others).MessageId, "next")
+	rig.Want(t, "what another consumer gets", rig.Await(t, "a message", others).MessageId, "next")
 }

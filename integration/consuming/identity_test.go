@@ -16,6 +16,7 @@ import (
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/consumer"
 	"github.com/surehop/surehop/idempotency"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/publisher"
 	"github.com/surehop/surehop/topology"
@@ -75,20 +76,18 @@ func TestMessageThatSaysSomethingElseIsNoRepeat(t *testing.T) {
 		} else {
 			total.Parked++
 		}
-		want(t, "after a change of "+name, c.awaitOutcomes(t, int(total.Handled+total.Duplicates+total.Parked)), total)
+		rig.Want(t, "after a change of "+name, c.awaitOutcomes(t, int(total.Handled+total.Duplicates+total.Parked)), total)
 	}
 }
 
 func TestRetriedCopyIsARepeatWhateverAHookAddsToIt(t *testing.T) {
 	s := newScene(t, bound())
-	client, err := surehop.Dial(rig.Context(t), surehop.Config{URLs: []string{s.URL}, Hooks: surehop.Hooks{
+	client := testapp.DialConfig(t, surehop.Config{URLs: []string{s.URL}, Hooks: surehop.Hooks{
 		Publish: func(_ context.Context, m *surehop.Message) func(error) {
 			m.Headers["sent-at"] = time.Now().UnixNano()
 			return nil
 		},
 	}})
-	rig.Must(t, err)
-	t.Cleanup(func() { _ = client.Close(rig.Context(t)) })
 	var runs atomic.Int32
 	c := s.consumeOn(client, consumer.Config{}, func(context.Context, *surehop.Delivery) error {
 		if runs.Add(1) == 1 {
@@ -100,7 +99,7 @@ func TestRetriedCopyIsARepeatWhateverAHookAddsToIt(t *testing.T) {
 	s.send(msg)
 	c.awaitOutcomes(t, 1)
 	s.send(msg)
-	want(t, "outcomes", c.awaitOutcomes(t, 2), consumer.Stats{Handled: 1, Retried: 1, Duplicates: 1})
+	rig.Want(t, "outcomes", c.awaitOutcomes(t, 2), consumer.Stats{Handled: 1, Retried: 1, Duplicates: 1})
 }
 
 func TestMarkOfFormatOneStillCounts(t *testing.T) {
@@ -110,7 +109,7 @@ func TestMarkOfFormatOneStillCounts(t *testing.T) {
 	rig.Must(t, store.Complete(t.Context(), idempotency.Mark{VHost: s.Name, Scope: "work", ID: "a", Digest: digestOfBody}, idempotency.Owner{}))
 	c := s.consume(consumer.Config{Store: store}, failing())
 	s.send(surehop.Message{ID: "a", Body: []byte("body")}, surehop.Message{ID: "a", Body: []byte("else")})
-	want(t, "outcomes", c.awaitOutcomes(t, 2), consumer.Stats{Duplicates: 1, Parked: 1})
+	rig.Want(t, "outcomes", c.awaitOutcomes(t, 2), consumer.Stats{Duplicates: 1, Parked: 1})
 }
 
 func TestForwardedMessageIsHandledOnce(t *testing.T) {
@@ -159,7 +158,7 @@ func TestForwardedMessageIsHandledOnce(t *testing.T) {
 				return errFailed
 			})
 			s.sendRaw(amqp.Publishing{MessageId: test.id, Body: []byte("body")})
-			want(t, "outcomes", c.awaitOutcomes(t, 3), consumer.Stats{Handled: 2, Retried: 1, Duplicates: 1})
+			rig.Want(t, "outcomes", c.awaitOutcomes(t, 3), consumer.Stats{Handled: 2, Retried: 1, Duplicates: 1})
 		})
 	}
 }
@@ -181,9 +180,9 @@ func TestMessageCanBeForwardedAgainAndToSeveralSteps(t *testing.T) {
 	rig.Must(t, err)
 	r := start(t, c)
 	s.send(surehop.Message{Exchange: "shop", RoutingKey: "start", ID: "a", Headers: map[string]any{"CC": []string{"audit"}}})
-	want(t, "outcomes", r.awaitOutcomes(t, 5), consumer.Stats{Handled: 5})
-	wantList(t, "steps", slices.Sorted(slices.Values(j.ids())), "end", "end", "left", "right", "start")
-	want(t, "copies for the first CC", s.Depth(t, "audit"), 1)
+	rig.Want(t, "outcomes", r.awaitOutcomes(t, 5), consumer.Stats{Handled: 5})
+	rig.WantList(t, "steps", slices.Sorted(slices.Values(j.ids())), "end", "end", "left", "right", "start")
+	rig.Want(t, "copies for the first CC", s.Depth(t, "audit"), 1)
 }
 
 func TestConsumersOfOneQueueShareTheDefaultStore(t *testing.T) {
@@ -202,7 +201,7 @@ func TestReadersOfOneStreamEachGetEverything(t *testing.T) {
 	a, b := s.consume(consumer.Config{}, failing()), s.consume(consumer.Config{}, failing())
 	s.send(named("a", "a")...)
 	for _, reader := range []*running{a, b} {
-		want(t, "outcomes", reader.awaitOutcomes(t, 2), consumer.Stats{Handled: 1, Duplicates: 1})
+		rig.Want(t, "outcomes", reader.awaitOutcomes(t, 2), consumer.Stats{Handled: 1, Duplicates: 1})
 	}
 }
 
@@ -213,7 +212,7 @@ func TestVHostsThatShareAStoreHaveTheirOwnMarks(t *testing.T) {
 		s := sceneOn(t, rig.NewVhost(t), work())
 		c := s.consume(consumer.Config{Store: store}, failing())
 		s.send(named("a")...)
-		want(t, "outcomes", c.awaitOutcomes(t, 1), consumer.Stats{Handled: 1})
+		rig.Want(t, "outcomes", c.awaitOutcomes(t, 1), consumer.Stats{Handled: 1})
 	}
 }
 
@@ -221,7 +220,7 @@ func TestUserIDIsOnlyWhatIsProven(t *testing.T) {
 	s := newScene(t, work())
 	alice, service := s.NewUser(t, rig.FullAccess), s.NewUser(t, rig.FullAccess)
 	var j journal
-	c := s.consumeOn(dial(t, service.URL), consumer.Config{}, j.before(func(d *surehop.Delivery) error {
+	c := s.consumeOn(testapp.Dial(t, service.URL), consumer.Config{}, j.before(func(d *surehop.Delivery) error {
 		if d.Attempt == 1 {
 			return errFailed
 		}
@@ -229,18 +228,17 @@ func TestUserIDIsOnlyWhatIsProven(t *testing.T) {
 	}))
 	forged := amqp.Table{"x-surehop-routing-key": "work", "x-surehop-user-id": alice.Name}
 	s.sendRaw(amqp.Publishing{MessageId: "forged", Headers: forged}, amqp.Publishing{MessageId: "signed", Headers: forged, UserId: "guest"})
-	pub, err := publisher.New(dial(t, alice.URL), publisher.Config{})
-	rig.Must(t, err)
+	pub := testapp.Publisher(t, testapp.Dial(t, alice.URL), publisher.Config{})
 	rig.Must(t, pub.Publish(rig.Context(t), surehop.Message{RoutingKey: "work", ID: "true", UserID: alice.Name}))
 	c.awaitOutcomes(t, 3)
-	want(t, "runs", j.len(), 6)
+	rig.Want(t, "runs", j.len(), 6)
 	for _, d := range j.all() {
 		wanted := [2]string{"", alice.Name}
 		if d.ID == "true" {
 			wanted = [2]string{alice.Name, ""}
 		}
-		want(t, fmt.Sprintf("attempt %d at %s", d.Attempt, d.ID), [2]string{d.UserID, d.ClaimedUserID}, wanted)
+		rig.Want(t, fmt.Sprintf("attempt %d at %s", d.Attempt, d.ID), [2]string{d.UserID, d.ClaimedUserID}, wanted)
 	}
-	err = pub.Publish(rig.Context(t), surehop.Message{RoutingKey: "work", Headers: forged})
-	want(t, "the library's headers are refused", errors.Is(err, publisher.ErrInvalid), true)
+	err := pub.Publish(rig.Context(t), surehop.Message{RoutingKey: "work", Headers: forged})
+	rig.Want(t, "the library's headers are refused", errors.Is(err, publisher.ErrInvalid), true)
 }

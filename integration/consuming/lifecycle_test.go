@@ -11,6 +11,7 @@ import (
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/consumer"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/topology"
 )
@@ -26,12 +27,12 @@ func TestShutdownLetsRunningHandlersFinish(t *testing.T) {
 		return ctx.Err()
 	})
 	j.awaitRuns(t, 4)
-	c.cancel()
+	c.Cancel()
 	close(release)
-	rig.Must(t, c.result())
-	want(t, "runs", j.len(), 4)
-	want(t, "handled with a live context", c.Stats().Handled, 4)
-	want(t, "messages left", s.left(), 96)
+	rig.Must(t, c.Wait())
+	rig.Want(t, "runs", j.len(), 4)
+	rig.Want(t, "handled with a live context", c.Stats().Handled, 4)
+	rig.Want(t, "messages left", s.left(), 96)
 }
 
 // The stop may come before Run has seen the broker's reply to its subscription.
@@ -48,7 +49,7 @@ func TestStopFromTheFirstHandlerIsClean(t *testing.T) {
 		rig.Must(t, err)
 		rig.Must(t, c.Run(ctx))
 		stop()
-		want(t, "messages left", s.left(), left)
+		rig.Want(t, "messages left", s.left(), left)
 	}
 }
 
@@ -76,11 +77,11 @@ func TestCleanStopsRedeliverNothingThatWasHandled(t *testing.T) {
 					}
 					return nil
 				}))
-				await(t, "the run's share", enough)
-				c.cancel()
+				rig.Await(t, "the run's share", enough)
+				c.Cancel()
 				close(stopped)
-				rig.Must(t, c.result())
-				want(t, "messages left", s.left(), count-j.len())
+				rig.Must(t, c.Wait())
+				rig.Want(t, "messages left", s.left(), count-j.len())
 			}
 			j.wantEachOnce(t, count)
 		})
@@ -97,9 +98,9 @@ func TestSlowHandlerHoldsBackNoAck(t *testing.T) {
 		return ctx.Err()
 	})
 	rig.Eventually(t, "all behind the slow one", func() bool { return c.Stats().Handled == 199 })
-	want(t, "the drain timed out", errors.Is(c.stop(), consumer.ErrDrainTimeout), true)
-	want(t, "messages left", s.left(), 1)
-	want(t, "attempts charged", c.Stats().Retried, 0)
+	rig.Want(t, "the drain timed out", errors.Is(c.Stop(), consumer.ErrDrainTimeout), true)
+	rig.Want(t, "messages left", s.left(), 1)
+	rig.Want(t, "attempts charged", c.Stats().Retried, 0)
 }
 
 func TestDeliveriesOfALostChannelAreNotAckedOnTheNext(t *testing.T) {
@@ -108,7 +109,7 @@ func TestDeliveriesOfALostChannelAreNotAckedOnTheNext(t *testing.T) {
 	proxy, url := s.Proxy(t)
 	var j journal
 	var cancelled atomic.Int32
-	c := s.consumeOn(dial(t, url), consumer.Config{Concurrency: 10, Prefetch: 10}, func(ctx context.Context, d *surehop.Delivery) error {
+	c := s.consumeOn(testapp.Dial(t, url), consumer.Config{Concurrency: 10, Prefetch: 10}, func(ctx context.Context, d *surehop.Delivery) error {
 		if _ = j.note(ctx, d); j.len() <= 10 && !d.Redelivered {
 			<-ctx.Done()
 			cancelled.Add(1)
@@ -119,7 +120,7 @@ func TestDeliveriesOfALostChannelAreNotAckedOnTheNext(t *testing.T) {
 	proxy.Cut()
 	rig.Eventually(t, "all to be settled", func() bool { return c.Stats().Handled == 20 && c.Stats().Duplicates == 10 })
 	s.stopEmpty(c)
-	want(t, "contexts cancelled", cancelled.Load(), 10)
+	rig.Want(t, "contexts cancelled", cancelled.Load(), 10)
 	j.wantEachOnce(t, 20)
 }
 
@@ -127,7 +128,7 @@ func TestStuckHandlerDoesNotStopTheQueue(t *testing.T) {
 	s := newScene(t, work())
 	s.send(named("stuck", "next")...)
 	proxy, url := s.Proxy(t)
-	client, release := dial(t, url), make(chan struct{})
+	client, release := testapp.Dial(t, url), make(chan struct{})
 	var j journal
 	c := s.consumeOn(client, consumer.Config{}, j.before(func(d *surehop.Delivery) error {
 		if d.ID == "stuck" {
@@ -142,7 +143,7 @@ func TestStuckHandlerDoesNotStopTheQueue(t *testing.T) {
 	close(release)
 	rig.Eventually(t, "the copy to be acked", func() bool { return c.Stats().Duplicates == 1 && client.Health().Err() == nil })
 	s.stopEmpty(c)
-	wantList(t, "runs", j.ids(), "stuck", "next")
+	rig.WantList(t, "runs", j.ids(), "stuck", "next")
 }
 
 func TestConsumerTimeoutLeadsToANewSubscription(t *testing.T) {
@@ -160,10 +161,10 @@ func TestConsumerTimeoutLeadsToANewSubscription(t *testing.T) {
 		}
 		return ctx.Err()
 	})
-	wantText(t, await(t, "the time-out", cause).Error(), "timed out")
+	wantText(t, rig.Await(t, "the time-out", cause).Error(), "timed out")
 	rig.Eventually(t, "the second run", func() bool { return c.Stats().Handled == 1 })
 	s.stopEmpty(c)
-	want(t, "attempts charged", c.Stats().Retried, 0)
+	rig.Want(t, "attempts charged", c.Stats().Retried, 0)
 }
 
 func TestDeletedQueueIsDeclaredAgain(t *testing.T) {
@@ -174,7 +175,7 @@ func TestDeletedQueueIsDeclaredAgain(t *testing.T) {
 	_, err := s.Channel(t).QueueDelete("work", false, false, false)
 	rig.Must(t, err)
 	rig.Eventually(t, "the loss", func() bool { return c.Subscribed() != first })
-	await(t, "the new subscription", c.Subscribed())
+	rig.Await(t, "the new subscription", c.Subscribed())
 	s.send(named("a")...)
 	j.awaitRuns(t, 1)
 }
@@ -193,17 +194,17 @@ func TestConsumerIsUnhealthyWhileItsQueueIsMissing(t *testing.T) {
 
 	_, err = ch.QueueDeclare("work", true, false, false, false, nil)
 	rig.Must(t, err)
-	await(t, "the new subscription", c.Subscribed())
+	rig.Await(t, "the new subscription", c.Subscribed())
 	rig.Must(t, s.client.Health().Err())
-	rig.Must(t, c.stop())
-	want(t, "consumers in the health report", len(s.client.Health().Consumers), 0)
+	rig.Must(t, c.Stop())
+	rig.Want(t, "consumers in the health report", len(s.client.Health().Consumers), 0)
 }
 
 func TestCutAtEachStepOfSubscribing(t *testing.T) {
 	s := newScene(t, work())
 	proxy, url := s.Proxy(t)
 	var j journal
-	c := s.consumeOn(dial(t, url), consumer.Config{}, j.note)
+	c := s.consumeOn(testapp.Dial(t, url), consumer.Config{}, j.note)
 	for step := range 12 {
 		proxy.CutAfter(int64(600 + 150*step))
 		before := proxy.Accepted()
@@ -213,7 +214,7 @@ func TestCutAtEachStepOfSubscribing(t *testing.T) {
 		s.send(named(fmt.Sprint(step))...)
 		j.awaitRuns(t, step+1)
 	}
-	rig.Must(t, c.stop())
+	rig.Must(t, c.Stop())
 	j.wantEachOnce(t, 12)
 }
 
@@ -228,12 +229,12 @@ func TestFiftyConsumersStartAtOnce(t *testing.T) {
 		all = append(all, start(t, c))
 	}
 	for i, c := range all {
-		await(t, "the subscription", c.Subscribed())
+		rig.Await(t, "the subscription", c.Subscribed())
 		s.send(surehop.Message{RoutingKey: fmt.Sprint("q", i), ID: fmt.Sprint(i)})
 	}
 	j.awaitRuns(t, 50)
 	for _, d := range j.all() {
-		want(t, "queue", d.Queue, "q"+d.ID)
+		rig.Want(t, "queue", d.Queue, "q"+d.ID)
 	}
 }
 
@@ -242,16 +243,16 @@ func TestRunEndsWithItsClient(t *testing.T) {
 	c := s.consume(consumer.Config{}, failing())
 	wantText(t, fmt.Sprint(c.Run(t.Context())), "already in progress")
 	rig.Must(t, s.client.Close(rig.Context(t)))
-	want(t, "Run reports the closed client", errors.Is(c.result(), surehop.ErrClosed), true)
+	rig.Want(t, "Run reports the closed client", errors.Is(c.Wait(), surehop.ErrClosed), true)
 }
 
 func TestRunEndsInABlackHole(t *testing.T) {
 	s := newScene(t, work())
 	proxy, url := s.Proxy(t)
-	c := s.consumeOn(dial(t, url+"?heartbeat=600"), consumer.Config{}, failing())
+	c := s.consumeOn(testapp.Dial(t, url+"?heartbeat=600"), consumer.Config{}, failing())
 	proxy.BlackHole()
 	stopped := make(chan error, 1)
-	go func() { stopped <- c.stop() }()
-	rig.Must(t, await(t, "Run to return", stopped))
+	go func() { stopped <- c.Stop() }()
+	rig.Must(t, rig.Await(t, "Run to return", stopped))
 	proxy.Restore()
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/consumer"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/internal/wire"
 	"github.com/surehop/surehop/publisher"
@@ -55,27 +56,17 @@ func newScene(t *testing.T, queue topology.Queue) *scene {
 
 func sceneOn(t *testing.T, v *rig.Vhost, queue topology.Queue) *scene {
 	t.Helper()
-	s := &scene{Vhost: v, t: t, queue: queue, client: dial(t, v.URL)}
+	s := &scene{Vhost: v, t: t, queue: queue, client: testapp.Dial(t, v.URL)}
 	if !queue.Existing {
 		s.declare(topology.Spec{Exchanges: []topology.Exchange{{Name: "shop"}}, Queues: []topology.Queue{queue}})
 	}
-	var err error
-	s.pub, err = publisher.New(s.client, publisher.Config{})
-	rig.Must(t, err)
+	s.pub = testapp.Publisher(t, s.client, publisher.Config{})
 	return s
-}
-
-func dial(t *testing.T, urls ...string) *surehop.Client {
-	t.Helper()
-	client, err := surehop.Dial(rig.Context(t), surehop.Config{URLs: urls})
-	rig.Must(t, err)
-	t.Cleanup(func() { _ = client.Close(rig.Context(t)) })
-	return client
 }
 
 func (s *scene) declare(spec topology.Spec) {
 	s.t.Helper()
-	rig.Must(s.t, topology.Declare(rig.Context(s.t), s.client, spec))
+	testapp.Declare(s.t, s.client, spec)
 }
 
 // send publishes to the scene's queue, unless a message says otherwise.
@@ -126,9 +117,7 @@ func numbered(count, keys int) []surehop.Message {
 // running is a consumer whose Run is in progress.
 type running struct {
 	*consumer.Consumer
-
-	cancel context.CancelFunc
-	result func() error // waits for Run
+	*testapp.Loop
 }
 
 func (s *scene) consume(config consumer.Config, handler consumer.Handler) *running {
@@ -141,34 +130,12 @@ func (s *scene) consumeOn(client *surehop.Client, config consumer.Config, handle
 	c, err := consumer.New(client, s.queue, handler, config)
 	rig.Must(s.t, err)
 	r := start(s.t, c)
-	await(s.t, "the subscription", c.Subscribed())
+	rig.Await(s.t, "the subscription", c.Subscribed())
 	return r
 }
 
 func start(t *testing.T, c *consumer.Consumer) *running {
-	t.Helper()
-	ctx, cancel := context.WithCancel(context.Background())
-	ended := make(chan error, 1)
-	go func() { ended <- c.Run(ctx) }()
-	r := &running{Consumer: c, cancel: cancel, result: sync.OnceValue(func() error { return <-ended })}
-	t.Cleanup(func() { _ = r.stop() })
-	return r
-}
-
-func (r *running) stop() error {
-	r.cancel()
-	return r.result()
-}
-
-func await[T any](t *testing.T, what string, ch <-chan T) T {
-	t.Helper()
-	select {
-	case value := <-ch:
-		return value
-	case <-time.After(rig.Patience):
-		t.Fatalf("timed out waiting for %s", what)
-		panic("unreachable")
-	}
+	return &running{c, testapp.Start(t, c.Run)}
 }
 
 // journal records the runs of handlers.
@@ -236,7 +203,7 @@ func (j *journal) wantEachOnce(t *testing.T, count int) {
 			t.Fatalf("message %d ran %d times", i, n)
 		}
 	}
-	want(t, "distinct messages", len(runs), count)
+	rig.Want(t, "distinct messages", len(runs), count)
 }
 
 // wantKeyOrder checks that the numbered messages of each key ran in order.
@@ -249,20 +216,6 @@ func (j *journal) wantKeyOrder(t *testing.T) {
 			t.Fatalf("message %d of %s ran after message %d", n, d.OrderKey, last[d.OrderKey])
 		}
 		last[d.OrderKey] = n
-	}
-}
-
-func want[T comparable](t *testing.T, what string, got, wanted T) {
-	t.Helper()
-	if got != wanted {
-		t.Fatalf("%s: got %v, want %v", what, got, wanted)
-	}
-}
-
-func wantList[T comparable](t *testing.T, what string, got []T, wanted ...T) {
-	t.Helper()
-	if !slices.Equal(got, wanted) {
-		t.Fatalf("%s: got %v, want %v", what, got, wanted)
 	}
 }
 
@@ -285,8 +238,8 @@ func (s *scene) left() int {
 // stopEmpty stops r and checks that all was acked.
 func (s *scene) stopEmpty(r *running) {
 	s.t.Helper()
-	rig.Must(s.t, r.stop())
-	want(s.t, "messages left in the queue", s.left(), 0)
+	rig.Must(s.t, r.Stop())
+	rig.Want(s.t, "messages left in the queue", s.left(), 0)
 }
 
 // parkedMessage is a message in the dead queue, as the library reads it back.

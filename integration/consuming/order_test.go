@@ -12,6 +12,7 @@ import (
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/consumer"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/topology"
 )
@@ -40,7 +41,7 @@ func keepKeysInOrder(t *testing.T, s *scene) {
 	s.send(numbered(count, 100)...)
 	proxy, url := s.Proxy(t)
 	var j journal
-	c := s.consumeOn(dial(t, url), consumer.Config{Concurrency: 8}, oneAtATime(t, func(ctx context.Context, d *surehop.Delivery) error {
+	c := s.consumeOn(testapp.Dial(t, url), consumer.Config{Concurrency: 8}, oneAtATime(t, func(ctx context.Context, d *surehop.Delivery) error {
 		n, _ := strconv.Atoi(d.ID)
 		if n%97 == 0 && d.Attempt == 1 {
 			return errFailed
@@ -68,7 +69,7 @@ func TestOtherKeysGoOnWhileOneWaits(t *testing.T) {
 		return failing("0")(t.Context(), d)
 	}))
 	j.awaitRuns(t, 2)
-	wantList(t, "runs", j.ids(), "0", "other")
+	rig.WantList(t, "runs", j.ids(), "0", "other")
 }
 
 func TestKeyGoesOnAfterParkingAndAttemptsSurviveACut(t *testing.T) {
@@ -77,13 +78,13 @@ func TestKeyGoesOnAfterParkingAndAttemptsSurviveACut(t *testing.T) {
 	proxy, url := s.Proxy(t)
 	var j journal
 	byType := func(d *surehop.Delivery) string { return d.Type }
-	c := s.consumeOn(dial(t, url), consumer.Config{Concurrency: 2, OrderKey: byType},
+	c := s.consumeOn(testapp.Dial(t, url), consumer.Config{Concurrency: 2, OrderKey: byType},
 		j.before(func(d *surehop.Delivery) error { return failing("0")(t.Context(), d) }))
 	rig.Eventually(t, "two failures", func() bool { return c.Stats().Retried == 2 })
 	proxy.Cut()
 	rig.Eventually(t, "the successor", func() bool { return c.Stats().Handled == 1 })
-	wantList(t, "attempts", slices.Compact(j.attempts()), 1, 2, 3, 1) // the cut can repeat the third
-	wantList(t, "runs", slices.Compact(j.ids()), "0", "1")
+	rig.WantList(t, "attempts", slices.Compact(j.attempts()), 1, 2, 3, 1) // the cut can repeat the third
+	rig.WantList(t, "runs", slices.Compact(j.ids()), "0", "1")
 }
 
 func TestLaterMessagesWaitForTheBrokerToDropALostConnection(t *testing.T) {
@@ -94,7 +95,7 @@ func TestLaterMessagesWaitForTheBrokerToDropALostConnection(t *testing.T) {
 	near, url := rig.NewProxy(t, farURL)
 	var j journal
 	var once sync.Once
-	c := s.consumeOn(dial(t, url, s.URL), consumer.Config{Prefetch: 5}, func(ctx context.Context, d *surehop.Delivery) error {
+	c := s.consumeOn(testapp.Dial(t, url, s.URL), consumer.Config{Prefetch: 5}, func(ctx context.Context, d *surehop.Delivery) error {
 		once.Do(func() {
 			far.BlackHole()
 			near.Refuse()
@@ -129,7 +130,7 @@ func TestSecondInstanceIsNotTakenForALostConnection(t *testing.T) {
 	rig.Must(t, err)
 	joined := time.Now()
 	rig.Eventually(t, "a new session with a narrower window", func() bool { return c.Stats().Prefetch < wide })
-	want(t, "it waited as for a silent connection", time.Since(joined) >= 20*time.Second, false)
+	rig.Want(t, "it waited as for a silent connection", time.Since(joined) >= 20*time.Second, false)
 }
 
 // A quorum queue puts returned messages behind those that were returned before.
@@ -152,9 +153,9 @@ func restartWithSmallerWindows(t *testing.T, s *scene) {
 			<-ctx.Done()
 			return ctx.Err()
 		})
-		want(t, "the first message", await(t, "the handler", started), "0")
-		_ = c.stop()
-		want(t, "messages left", s.left(), count)
+		rig.Want(t, "the first message", rig.Await(t, "the handler", started), "0")
+		_ = c.Stop()
+		rig.Want(t, "messages left", s.left(), count)
 	}
 	var j journal
 	s.consume(consumer.Config{}, j.note)
@@ -180,7 +181,7 @@ func TestKeysStayInOrderThroughCleanStops(t *testing.T) {
 		rig.Must(t, err)
 		rig.Must(t, c.Run(ctx))
 		stop()
-		want(t, "messages left", s.left(), count-target)
+		rig.Want(t, "messages left", s.left(), count-target)
 	}
 	j.wantKeyOrder(t)
 }
@@ -198,11 +199,11 @@ func TestSingleActiveConsumerHandsOverInOrder(t *testing.T) {
 			var all []*running
 			var mu sync.Mutex // guards all
 			for i := range instances {
-				c := s.consumeOn(dial(t, s.URL), consumer.Config{Concurrency: 4}, func(ctx context.Context, d *surehop.Delivery) error {
+				c := s.consumeOn(testapp.Dial(t, s.URL), consumer.Config{Concurrency: 4}, func(ctx context.Context, d *surehop.Delivery) error {
 					if i < instances-1 && j.len() >= (i+1)*count/instances {
 						mu.Lock()
 						defer mu.Unlock()
-						all[i].cancel()
+						all[i].Cancel()
 					}
 					return record(ctx, d)
 				})

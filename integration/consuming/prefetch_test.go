@@ -15,6 +15,7 @@ import (
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/consumer"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/topology"
 )
@@ -41,7 +42,7 @@ func shareSlowBacklog(t *testing.T, s *scene) {
 	config := consumer.Config{Concurrency: 2}
 	early := s.consume(config, taking(200*time.Millisecond))
 	rig.Eventually(t, "two seconds of work", func() bool { return early.Stats().Handled >= 20 })
-	late := s.consumeOn(dial(t, s.URL), config, taking(200*time.Millisecond))
+	late := s.consumeOn(testapp.Dial(t, s.URL), config, taking(200*time.Millisecond))
 	headStart := early.Stats().Handled
 	rig.Eventually(t, "the backlog", func() bool { return early.Stats().Handled+late.Stats().Handled == 200 })
 	t.Logf("%d and %d, after a head start of %d", early.Stats().Handled, late.Stats().Handled, headStart)
@@ -74,7 +75,7 @@ func TestLargeMessagesAfterSmallOnesAreNotAllHeld(t *testing.T) {
 	})
 	t.Run("auto-delete queue that hides it", func(t *testing.T) {
 		s := foreignScene(t, true, amqp.Table{"x-queue-type": "classic"})
-		handBackLargeMessages(t, s, dial(t, s.readOnly()))
+		handBackLargeMessages(t, s, testapp.Dial(t, s.readOnly()))
 	})
 }
 
@@ -125,9 +126,7 @@ func TestQueueDeletedDuringAHandBackIsDeclaredAgain(t *testing.T) {
 		}
 		return err
 	}))
-	client, err := surehop.Dial(rig.Context(t), surehop.Config{URLs: []string{s.URL}, Logger: log})
-	rig.Must(t, err)
-	t.Cleanup(func() { _ = client.Close(rig.Context(t)) })
+	client := testapp.DialConfig(t, surehop.Config{URLs: []string{s.URL}, Logger: log})
 	c := s.consumeOn(client, consumer.Config{DrainTimeout: time.Millisecond}, func(ctx context.Context, d *surehop.Delivery) error {
 		if d.Type == "large" {
 			<-ctx.Done()
@@ -162,7 +161,7 @@ func TestIdleConsumerNarrowsAfterItsHandlerHasSlowed(t *testing.T) {
 		s.send(surehop.Message{ID: "slow-" + strconv.Itoa(i), Type: "slow"})
 	}
 	rig.Eventually(t, "a narrower window", func() bool { return c.Stats().Handled == 3010 && c.Stats().Prefetch <= wide/4 })
-	want(t, "it showed as subscribed throughout", c.Subscribed() == subscribed, true)
+	rig.Want(t, "it showed as subscribed throughout", c.Subscribed() == subscribed, true)
 	s.stopEmpty(c)
-	want(t, "duplicates", c.Stats().Duplicates, 0)
+	rig.Want(t, "duplicates", c.Stats().Duplicates, 0)
 }

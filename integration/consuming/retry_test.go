@@ -65,15 +65,15 @@ func TestFailingMessageIsRetriedAndParkedWhole(t *testing.T) {
 
 	parked := s.parked(1)[0]
 	s.stopEmpty(c)
-	wantList(t, "attempts", attempts, 1, 2, 3, 4)
+	rig.WantList(t, "attempts", attempts, 1, 2, 3, 4)
 	if !reflect.DeepEqual(parked.Message, msg) {
 		t.Errorf("parked %+v", parked.Message)
 	}
-	want(t, "attempts in the trail", parked.Attempts, 4)
-	want(t, "source queue", parked.Queue, "work")
-	want(t, "size of the error", len(parked.Error), wire.MaxErrorText)
-	want(t, "the delays were waited for", parked.FailedAt.Sub(started) >= 340*time.Millisecond, true)
-	want(t, "copies in the other queue", s.Depth(t, "other"), 1)
+	rig.Want(t, "attempts in the trail", parked.Attempts, 4)
+	rig.Want(t, "source queue", parked.Queue, "work")
+	rig.Want(t, "size of the error", len(parked.Error), wire.MaxErrorText)
+	rig.Want(t, "the delays were waited for", parked.FailedAt.Sub(started) >= 340*time.Millisecond, true)
+	rig.Want(t, "copies in the other queue", s.Depth(t, "other"), 1)
 }
 
 func TestMessageDoesNotExpireWhileItWaits(t *testing.T) {
@@ -85,9 +85,9 @@ func TestMessageDoesNotExpireWhileItWaits(t *testing.T) {
 		return errFailed
 	}))
 	s.send(surehop.Message{TTL: 2 * time.Second})
-	want(t, "the parked message's TTL", s.parked(1)[0].TTL, 2*time.Second)
+	rig.Want(t, "the parked message's TTL", s.parked(1)[0].TTL, 2*time.Second)
 	s.stopEmpty(c)
-	want(t, "the whole delay passed", times[1].Sub(times[0]) >= 2500*time.Millisecond, true)
+	rig.Want(t, "the whole delay passed", times[1].Sub(times[0]) >= 2500*time.Millisecond, true)
 }
 
 func TestEachWayToFail(t *testing.T) {
@@ -133,8 +133,8 @@ func TestEachWayToFail(t *testing.T) {
 	wantText(t, reasons["permanent"], "1 wrapped: the handler failed")
 	rig.Eventually(t, "the requeued message", func() bool { return c.Stats().Handled == 1 })
 	s.stopEmpty(c)
-	want(t, "discarded", c.Stats().Discarded, 1)
-	want(t, "runs", j.len(), 5*2+1+1+26)
+	rig.Want(t, "discarded", c.Stats().Discarded, 1)
+	rig.Want(t, "runs", j.len(), 5*2+1+1+26)
 }
 
 func TestHandlerChoosesTheDelay(t *testing.T) {
@@ -147,9 +147,9 @@ func TestHandlerChoosesTheDelay(t *testing.T) {
 		return consumer.RetryAfter(delays[(d.Attempt-1)%2], errFailed)
 	}))
 	s.send(named("a")...)
-	want(t, "attempts in the trail", s.parked(1)[0].Attempts, 3)
+	rig.Want(t, "attempts in the trail", s.parked(1)[0].Attempts, 3)
 	s.stopEmpty(c)
-	wantList(t, "attempts", j.attempts(), 1, 2, 3)
+	rig.WantList(t, "attempts", j.attempts(), 1, 2, 3)
 	for i, delay := range delays {
 		if waited := times[i+1].Sub(times[i]); waited < delay {
 			t.Errorf("waited %v of %v", waited, delay)
@@ -162,12 +162,12 @@ func TestDelaysCanChangeWhileMessagesWait(t *testing.T) {
 	old := s.consume(consumer.Config{}, failing("a"))
 	s.send(named("a")...)
 	rig.Eventually(t, "the first failure", func() bool { return old.Stats().Retried == 1 })
-	rig.Must(t, old.stop())
+	rig.Must(t, old.Stop())
 
 	s.queue.Retry = []time.Duration{10 * time.Millisecond, 30 * time.Millisecond}
 	s.consume(consumer.Config{}, failing("a"))
 	if p := s.parked(1)[0]; old.Stats().Parked == 0 {
-		want(t, "attempts", p.Attempts, 3)
+		rig.Want(t, "attempts", p.Attempts, 3)
 	}
 }
 
@@ -180,7 +180,7 @@ func TestMissingSideQueuesAreDeclaredAgain(t *testing.T) {
 	}
 	s.send(named("a")...)
 	rig.Eventually(t, "parking", func() bool { return c.Stats().Parked == 1 })
-	want(t, "attempts", s.parked(1)[0].Attempts, 2)
+	rig.Want(t, "attempts", s.parked(1)[0].Attempts, 2)
 	s.stopEmpty(c)
 }
 
@@ -203,13 +203,13 @@ func TestFullSideQueueKeepsTheDeliveryUnacked(t *testing.T) {
 
 			rig.Eventually(t, "an unhealthy consumer", func() bool { return s.client.Health().Err() != nil })
 			wantText(t, s.client.Health().Err().Error(), fmt.Sprintf("cannot move messages to %q", side))
-			want(t, "parked", c.Stats().Parked, 0)
+			rig.Want(t, "parked", c.Stats().Parked, 0)
 			_, err := ch.QueuePurge(side, false)
 			rig.Must(t, err)
 			rig.Eventually(t, "the copy", func() bool { return s.client.Health().Err() == nil })
 			s.stopEmpty(c)
-			wantList(t, "runs", j.ids(), "a", "b")
-			want(t, "the copy", s.Drain(t, side)[0].MessageId, "a")
+			rig.WantList(t, "runs", j.ids(), "a", "b")
+			rig.Want(t, "the copy", s.Drain(t, side)[0].MessageId, "a")
 		})
 	}
 }
@@ -230,7 +230,7 @@ func TestRequeueGoesOnWhenTheQueueItselfIsFull(t *testing.T) {
 	close(full)
 	rig.Eventually(t, "both messages", func() bool { return c.Stats().Handled == 2 })
 	s.stopEmpty(c)
-	wantList(t, "runs", j.ids(), "a", "a", "b")
+	rig.WantList(t, "runs", j.ids(), "a", "a", "b")
 }
 
 func TestRetryPrecedesParkingWhateverTheOrderOfMiddleware(t *testing.T) {
@@ -245,10 +245,10 @@ func TestRetryPrecedesParkingWhateverTheOrderOfMiddleware(t *testing.T) {
 	for _, handler := range []consumer.Handler{annotate(record(failing("a"))), record(annotate(failing("a")))} {
 		c := s.consume(consumer.Config{}, handler)
 		s.send(named("a")...)
-		want(t, "the reason", s.parked(1)[0].Error, "annotated: the handler failed")
+		rig.Want(t, "the reason", s.parked(1)[0].Error, "annotated: the handler failed")
 		s.stopEmpty(c)
 	}
-	wantList(t, "attempts", j.attempts(), 1, 2, 1, 2)
+	rig.WantList(t, "attempts", j.attempts(), 1, 2, 1, 2)
 }
 
 func TestUndecodableJSONIsParkedAtOnce(t *testing.T) {
@@ -263,9 +263,9 @@ func TestUndecodableJSONIsParkedAtOnce(t *testing.T) {
 	rig.Must(t, err)
 	s.send(surehop.Message{Body: []byte(`{"Number":"x"}`)}, good)
 
-	want(t, "the order", await(t, "the order", got), order{Number: 42})
+	rig.Want(t, "the order", rig.Await(t, "the order", got), order{Number: 42})
 	parked := s.parked(1)[0]
-	want(t, "attempts", parked.Attempts, 1)
+	rig.Want(t, "attempts", parked.Attempts, 1)
 	wantText(t, parked.Error, "decode the body as consuming.order")
 	s.stopEmpty(c)
 }
@@ -290,9 +290,9 @@ func TestBatchFailsSingleMessages(t *testing.T) {
 	rig.Must(t, err)
 	r := start(t, c)
 
-	want(t, "parked", s.parked(1)[0].ID, "3")
+	rig.Want(t, "parked", s.parked(1)[0].ID, "3")
 	s.stopEmpty(r)
-	wantList(t, "successes", j.ids(), "0", "1", "2", "4", "5", "6", "7", "8", "9")
-	want(t, "the first batch", sizes[0], 5)
-	want(t, "the last batch, which only time could flush", sizes[len(sizes)-1], 1)
+	rig.WantList(t, "successes", j.ids(), "0", "1", "2", "4", "5", "6", "7", "8", "9")
+	rig.Want(t, "the first batch", sizes[0], 5)
+	rig.Want(t, "the last batch, which only time could flush", sizes[len(sizes)-1], 1)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/consumer"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 )
 
@@ -27,9 +28,7 @@ func TestAStarvedSubscriptionIsRenewed(t *testing.T) {
 			}
 			s.send(named("a", "b")...)
 			core, logs := observer.New(zap.WarnLevel)
-			client, err := surehop.Dial(rig.Context(t), surehop.Config{URLs: []string{s.URL}, Logger: zap.New(core)})
-			rig.Must(t, err)
-			t.Cleanup(func() { _ = client.Close(rig.Context(t)) })
+			client := testapp.DialConfig(t, surehop.Config{URLs: []string{s.URL}, Logger: zap.New(core)})
 			s.consumeOn(client, consumer.Config{Prefetch: 2}, func(context.Context, *surehop.Delivery) error { return nil })
 			rig.Eventually(t, "a renewal", func() bool { return logs.FilterMessageSnippet("not subscribed").Len() > 0 })
 			rig.Eventually(t, "the new subscription", func() bool { return client.Health().Err() == nil })
@@ -40,7 +39,7 @@ func TestAStarvedSubscriptionIsRenewed(t *testing.T) {
 func TestAutoDeleteQueueIsNotTakenForAStarvedOne(t *testing.T) {
 	s := foreignScene(t, true, nil)
 	s.send(named("a", "b")...)
-	c := s.consumeOn(dial(t, s.readOnly()), consumer.Config{Prefetch: 2}, failing())
+	c := s.consumeOn(testapp.Dial(t, s.readOnly()), consumer.Config{Prefetch: 2}, failing())
 	first := c.Subscribed()
 
 	// The same signs on a quorum queue, a little later, show when a renewal was due.
@@ -50,7 +49,7 @@ func TestAutoDeleteQueueIsNotTakenForAStarvedOne(t *testing.T) {
 	quorum.send(named("a", "b")...)
 	before := clock.Subscribed()
 	rig.Eventually(t, "a renewal", func() bool { return clock.Subscribed() != before })
-	want(t, "it kept its subscription", c.Subscribed() == first, true)
+	rig.Want(t, "it kept its subscription", c.Subscribed() == first, true)
 	_, exists := s.Queue(t, "work")
-	want(t, "the queue exists", exists, true)
+	rig.Want(t, "the queue exists", exists, true)
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/consumer"
+	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/topology"
 )
 
@@ -36,6 +37,6 @@ func TestPriorityDoesNotReorderAKey(t *testing.T) {
 	var j journal
 	s.consume(consumer.Config{Prefetch: 1}, j.note)
 	j.awaitRuns(t, 3)
-	wantList(t, "runs", j.ids(), "urgent", "first", "second")
-	want(t, "the priority that the handler sees", j.all()[2].Priority, 9)
+	rig.WantList(t, "runs", j.ids(), "urgent", "first", "second")
+	rig.Want(t, "the priority that the handler sees", j.all()[2].Priority, 9)
 }

@@ -12,6 +12,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/topology"
 )
@@ -108,7 +109,7 @@ func TestQueueSettingsReachTheBroker(t *testing.T) {
 func TestAnInvalidSpecDeclaresNothing(t *testing.T) {
 	t.Parallel()
 	v := rig.NewVhost(t)
-	err := topology.Declare(rig.Context(t), dial(t, v.URL), queues(topology.Queue{Name: "good"}, topology.Queue{Name: "bad", Exclusive: true}))
+	err := topology.Declare(rig.Context(t), testapp.DialStrict(t, v.URL), queues(topology.Queue{Name: "good"}, topology.Queue{Name: "bad", Exclusive: true}))
 	if found := list(t, v, "queues"); !errors.Is(err, topology.ErrInvalid) || len(found) > 0 {
 		t.Fatalf("got %v and %v", err, found)
 	}
@@ -153,7 +154,7 @@ func TestEveryConflictIsReportedAndNothingCreated(t *testing.T) {
 func TestVerifyCreatesNothing(t *testing.T) {
 	t.Parallel()
 	v := rig.NewVhost(t)
-	client, ctx := dial(t, v.URL), rig.Context(t)
+	client, ctx := testapp.DialStrict(t, v.URL), rig.Context(t)
 	spec := shop(topology.Queue{Name: "billing", Retry: noRetry})
 	spec.Queues = append(spec.Queues, topology.Queue{Name: "cache", Temporary: true})
 
@@ -162,7 +163,7 @@ func TestVerifyCreatesNothing(t *testing.T) {
 		t.Fatalf("want the exchange and three queues missing, and none created; got %v", drift)
 	}
 	rig.Must(t, topology.Declare(ctx, client, spec))
-	rig.Must(t, topology.Verify(ctx, dial(t, v.URL), spec))
+	rig.Must(t, topology.Verify(ctx, testapp.DialStrict(t, v.URL), spec))
 	spec.Queues[0].MaxLength = 10
 	if drift, _ = errors.AsType[*topology.ConflictError](topology.Verify(ctx, client, spec)); drift == nil || drift.Conflicts[0].Found != "none" {
 		t.Fatalf("got %v", drift)
@@ -174,7 +175,7 @@ func TestInstancesCanDeclareAtTheSameMoment(t *testing.T) {
 	v := rig.NewVhost(t)
 	var instances errgroup.Group
 	for range 6 {
-		client := dial(t, v.URL)
+		client := testapp.DialStrict(t, v.URL)
 		instances.Go(func() error { return topology.Declare(rig.Context(t), client, shop(topology.Queue{Name: "billing"})) })
 	}
 	rig.Must(t, instances.Wait())
@@ -184,7 +185,7 @@ func TestInstancesCanDeclareAtTheSameMoment(t *testing.T) {
 
 func TestAnUnknownPluginKindFailsAtOnce(t *testing.T) {
 	t.Parallel()
-	client, ctx := dial(t, rig.NewVhost(t).URL), rig.Context(t)
+	client, ctx := testapp.DialStrict(t, rig.NewVhost(t).URL), rig.Context(t)
 	err := topology.Declare(ctx, client, topology.Spec{Exchanges: []topology.Exchange{{Name: "e", Kind: "x-not-installed"}}})
 	if err == nil || ctx.Err() != nil || !strings.Contains(err.Error(), "x-not-installed") {
 		t.Fatalf("got %v", err)
@@ -197,5 +198,5 @@ func TestABareClassicQueueMatchesOneDeclaredWithoutAType(t *testing.T) {
 	v := rig.NewVhost(t)
 	_, err := v.Channel(t).QueueDeclare("legacy", true, false, false, false, nil)
 	rig.Must(t, err)
-	rig.Must(t, topology.Verify(rig.Context(t), dial(t, v.URL), queues(topology.Queue{Name: "legacy", Type: topology.Classic, Bare: true})))
+	rig.Must(t, topology.Verify(rig.Context(t), testapp.DialStrict(t, v.URL), queues(topology.Queue{Name: "legacy", Type: topology.Classic, Bare: true})))
 }

@@ -9,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/internal/broker"
 	"github.com/surehop/surehop/internal/declare"
@@ -31,7 +32,7 @@ func ensure(t *testing.T, client *surehop.Client, q topology.Queue, want declare
 
 func TestEnsureSaysWhatAConsumerCanUse(t *testing.T) {
 	t.Parallel()
-	client := dial(t, rig.NewVhost(t).URL)
+	client := testapp.DialStrict(t, rig.NewVhost(t).URL)
 	ensure(t, client, topology.Queue{Name: "quorum", Retry: oneDelay}, declare.Declared{Retry: true, Dead: true, Crashes: true, DeadLetters: true})
 	ensure(t, client, topology.Queue{Name: "classic", Type: topology.Classic, Retry: oneDelay}, declare.Declared{Retry: true, Dead: true, Crashes: true, DeadLetters: true})
 	ensure(t, client, topology.Queue{Name: "stream", Type: topology.Stream}, declare.Declared{Dead: true})
@@ -42,7 +43,7 @@ func TestEnsureSaysWhatAConsumerCanUse(t *testing.T) {
 func TestAnExistingQueueIsTakenAsItIs(t *testing.T) {
 	t.Parallel()
 	v := rig.NewVhost(t)
-	client, ch := dial(t, v.URL), v.Channel(t)
+	client, ch := testapp.DialStrict(t, v.URL), v.Channel(t)
 	theirs := topology.Queue{Name: "theirs", Existing: true, Retry: oneDelay}
 
 	_, err := tryEnsure(t, client, theirs)
@@ -61,7 +62,7 @@ func TestAnExistingQueueIsTakenAsItIs(t *testing.T) {
 func TestEnsureFindsOutTheTraitsOfAnExistingQueue(t *testing.T) {
 	t.Parallel()
 	v := rig.NewVhost(t)
-	owner, reader, ch := dial(t, v.URL), dial(t, v.NewUser(t, rig.Permissions{Read: ".*"}).URL), v.Channel(t)
+	owner, reader, ch := testapp.DialStrict(t, v.URL), testapp.DialStrict(t, v.NewUser(t, rig.Permissions{Read: ".*"}).URL), v.Channel(t)
 	const quorum, classic, stream = topology.Quorum, topology.Classic, topology.Stream
 	for name, c := range map[string]struct {
 		kind                             topology.QueueType
@@ -111,7 +112,7 @@ func TestEnsureDoesNotGuessTheTypeOfAQueueThatItCannotRead(t *testing.T) {
 	v := rig.NewVhost(t)
 	_, err := v.Channel(t).QueueDeclare("theirs", true, false, false, false, amqp.Table{"x-queue-type": "stream"})
 	rig.Must(t, err)
-	client := dial(t, v.NewUser(t, rig.Permissions{Configure: ".*", Write: ".*"}).URL)
+	client := testapp.DialStrict(t, v.NewUser(t, rig.Permissions{Configure: ".*", Write: ".*"}).URL)
 	_, err = tryEnsure(t, client, topology.Queue{Name: "theirs", Existing: true, Retry: noRetry})
 	if found := list(t, v, "queues"); err == nil || len(found) != 1 {
 		t.Fatalf("got %v, and the queues %v", err, found)
@@ -122,7 +123,7 @@ func TestEnsureMakesDoWithoutPermission(t *testing.T) {
 	t.Parallel()
 	spec := shop(topology.Queue{Name: "billing", Retry: oneDelay})
 	v, _ := declared(t, spec)
-	client := dial(t, v.NewUser(t, rig.Permissions{Read: "^billing"}).URL)
+	client := testapp.DialStrict(t, v.NewUser(t, rig.Permissions{Read: "^billing"}).URL)
 	billing := spec.Queues[0]
 	ensure(t, client, billing, declare.Declared{Retry: true, Dead: true, Crashes: true})
 	deleteQueues(t, v, "billing.retry.1s", "billing.dead")

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/topology"
 )
@@ -18,11 +19,11 @@ func TestAnUnansweredDeclarationIsRepeated(t *testing.T) {
 	t.Parallel()
 	v := rig.NewVhost(t)
 	var swallowed atomic.Bool
-	client := dial(t, filtered(t, v.URL, func(method []byte) bool {
+	client := testapp.DialStrict(t, filtered(t, v.URL, func(method []byte) bool {
 		queueDeclare := []byte{0, 50, 0, 10}
 		return !bytes.HasPrefix(method, queueDeclare) || swallowed.Swap(true)
 	}))
-	rig.Must(t, topology.Declare(rig.Context(t), client, queues(topology.Queue{Name: "cache", Temporary: true})))
+	testapp.Declare(t, client, queues(topology.Queue{Name: "cache", Temporary: true}))
 	if _, found := list(t, v, "queues")["cache"]; !found || !swallowed.Load() {
 		t.Fatalf("declared: %v; a request was swallowed: %v", found, swallowed.Load())
 	}
@@ -34,7 +35,7 @@ func TestAnExistingQueueThatVanishesIsNotCreatedByLookingAtIt(t *testing.T) {
 	owner := v.Channel(t)
 	_, err := owner.QueueDeclare("theirs", true, false, false, false, nil)
 	rig.Must(t, err)
-	client := dial(t, filtered(t, v.URL, func(method []byte) bool {
+	client := testapp.DialStrict(t, filtered(t, v.URL, func(method []byte) bool {
 		if bytes.Contains(method, []byte("x-single-active-consumer")) {
 			_, _ = owner.QueueDelete("theirs", false, false, false) // the list below shows a failure
 		}

@@ -7,6 +7,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/topology"
 )
@@ -80,7 +81,7 @@ func TestChangingTheDelaysStrandsNothing(t *testing.T) {
 	v, _ := declared(t, queues(before))
 	s := newSender(t, v)
 	s.send("", before.RetryQueue(before.Retry[0]), "old delay")
-	rig.Must(t, topology.Declare(rig.Context(t), dial(t, v.URL), queues(after)))
+	testapp.Declare(t, testapp.DialStrict(t, v.URL), queues(after))
 	s.send("", after.RetryQueue(time.Hour), "waits")
 	expect(t, v, "billing", "old delay")
 	s.send("", after.RetryQueue(time.Millisecond), "new delay")
@@ -107,13 +108,13 @@ func TestADelayedMessageIsKeptUntilItsQueueAcceptsIt(t *testing.T) {
 	_, err := b.Ctl(rig.Context(t), "eval", "application:set_env(rabbit, dead_letter_worker_publisher_confirm_timeout, 200).")
 	rig.Must(t, err)
 	v := b.NewVhost(t)
-	client := dial(t, v.URL)
+	client := testapp.DialStrict(t, v.URL)
 	spec := queues(topology.Queue{Name: "billing", Retry: []time.Duration{time.Millisecond}})
-	rig.Must(t, topology.Declare(rig.Context(t), client, spec))
+	testapp.Declare(t, client, spec)
 	deleteQueues(t, v, "billing")
 
 	newSender(t, v).send("", "billing.retry.1ms", "delayed")
 	rig.Eventually(t, "the delay to end", func() bool { return v.Depth(t, "billing.retry.1ms") == 0 })
-	rig.Must(t, topology.Declare(rig.Context(t), client, spec))
+	testapp.Declare(t, client, spec)
 	expect(t, v, "billing", "delayed")
 }

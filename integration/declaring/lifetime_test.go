@@ -12,6 +12,7 @@ import (
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/consumer"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/internal/broker"
 	"github.com/surehop/surehop/internal/declare"
@@ -29,14 +30,9 @@ func consume(t *testing.T, client *surehop.Client, q topology.Queue) (bodies <-c
 		return nil
 	}, consumer.Config{})
 	rig.Must(t, err)
-	ctx, cancel := context.WithCancel(t.Context())
-	result := make(chan error, 1)
-	go func() { result <- c.Run(ctx) }()
+	stop = testapp.Run(t, c.Run)
 	awaitConsumer(t, client)
-	return received, func() {
-		cancel()
-		rig.Must(t, <-result)
-	}
+	return received, stop
 }
 
 func awaitConsumer(t *testing.T, client *surehop.Client) {
@@ -101,7 +97,7 @@ func TestWhatTheBrokerDeletedAsFinishedStaysGone(t *testing.T) {
 			spec := autoDeleteShop(c.queue)
 			v, proxy, client := throughProxy(t, spec)
 			if c.consumer != "" {
-				_, stop := consume(t, map[string]*surehop.Client{"here": client, "elsewhere": dial(t, v.URL)}[c.consumer], spec.Queues[0])
+				_, stop := consume(t, map[string]*surehop.Client{"here": client, "elsewhere": testapp.DialStrict(t, v.URL)}[c.consumer], spec.Queues[0])
 				stop()
 			}
 			awaitNoQueues(t, v)
@@ -112,8 +108,7 @@ func TestWhatTheBrokerDeletedAsFinishedStaysGone(t *testing.T) {
 			if slices.Contains(left, "reply") || slices.Contains(left, "shop") || slices.Contains(left, "front") {
 				t.Errorf("the broker has %q", left)
 			}
-			pub, err := publisher.New(client, publisher.Config{})
-			rig.Must(t, err)
+			pub := testapp.Publisher(t, client, publisher.Config{})
 			if err := pub.Publish(rig.Context(t), surehop.Message{RoutingKey: "reply"}); !errors.Is(err, publisher.ErrUnroutable) {
 				t.Errorf("publishing to it: got %v", err)
 			}
@@ -196,7 +191,7 @@ func TestTheClientDoesNotGrowWithQueuesThatOthersFinish(t *testing.T) {
 		}
 		return true
 	}))
-	client, ch := dial(t, url), v.Channel(t)
+	client, ch := testapp.DialStrict(t, url), v.Channel(t)
 	for i := range rounds {
 		name := fmt.Sprint("reply-", i)
 		rig.Must(t, topology.Declare(rig.Context(t), client, topology.Spec{

@@ -10,6 +10,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/topology"
 )
@@ -21,20 +22,12 @@ type table = map[string]any
 // noRetry spares a test the retry queues that it does not look at.
 var noRetry = []time.Duration{}
 
-func dial(t *testing.T, url string) *surehop.Client {
-	t.Helper()
-	client, err := surehop.Dial(rig.Context(t), surehop.Config{URLs: []string{url}})
-	rig.Must(t, err)
-	t.Cleanup(func() { rig.Must(t, client.Close(rig.Context(t))) })
-	return client
-}
-
 // declared returns a fresh vhost with spec in it, and the client that declared it.
 func declared(t *testing.T, spec topology.Spec) (*rig.Vhost, *surehop.Client) {
 	t.Helper()
 	v := rig.NewVhost(t)
-	client := dial(t, v.URL)
-	rig.Must(t, topology.Declare(rig.Context(t), client, spec))
+	client := testapp.DialStrict(t, v.URL)
+	testapp.Declare(t, client, spec)
 	return v, client
 }
 

@@ -10,6 +10,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/internal/broker"
 	"github.com/surehop/surehop/internal/declare"
@@ -50,8 +51,7 @@ func outage(t *testing.T, client *surehop.Client, proxy *surehoptest.Proxy, duri
 
 func publish(t *testing.T, client *surehop.Client, body string) {
 	t.Helper()
-	pub, err := publisher.New(client, publisher.Config{})
-	rig.Must(t, err)
+	pub := testapp.Publisher(t, client, publisher.Config{})
 	rig.Must(t, pub.Publish(rig.Context(t), surehop.Message{Exchange: "shop", RoutingKey: "order.placed", Body: []byte(body)}))
 	rig.Must(t, pub.Close(rig.Context(t)))
 }
@@ -60,8 +60,8 @@ func throughProxy(t *testing.T, spec topology.Spec) (*rig.Vhost, *surehoptest.Pr
 	t.Helper()
 	v := rig.NewVhost(t)
 	proxy, url := v.Proxy(t)
-	client := dial(t, url)
-	rig.Must(t, topology.Declare(rig.Context(t), client, spec))
+	client := testapp.DialStrict(t, url)
+	testapp.Declare(t, client, spec)
 	return v, proxy, client
 }
 
@@ -121,7 +121,7 @@ func TestSetUpSurvivesACutAtEveryStep(t *testing.T) {
 		proxy.Cut()
 		rig.Eventually(t, "both connections to be tried", func() bool { return proxy.Accepted() >= accepted+2 })
 		proxy.Restore()
-		rig.Must(t, topology.Declare(rig.Context(t), client, spec))
+		testapp.Declare(t, client, spec)
 		publish(t, client, "routed")
 		// The cut can also come between the publish and its confirm.
 		if len(v.Drain(t, "billing")) == 0 {
@@ -169,11 +169,10 @@ func TestDeclareWorksUnderAnAlarmAndOutlivesAKill(t *testing.T) {
 	t.Parallel()
 	b, ctx := rig.PrivateBroker(t, rig.BrokerConfig{}), rig.Context(t)
 	v := b.NewVhost(t)
-	client := dial(t, v.URL)
+	client := testapp.DialStrict(t, v.URL)
 	rig.Must(t, b.MemoryAlarm(ctx, true))
-	pub, err := publisher.New(client, publisher.Config{AllowUnroutable: true})
-	rig.Must(t, err)
-	_, err = pub.PublishAsync(ctx, surehop.Message{RoutingKey: "nowhere"})
+	pub := testapp.Publisher(t, client, publisher.Config{AllowUnroutable: true})
+	_, err := pub.PublishAsync(ctx, surehop.Message{RoutingKey: "nowhere"})
 	rig.Must(t, err)
 	rig.Eventually(t, "the block", func() bool { return strings.Contains(client.Health().Publishing.BlockedReason, "memory") })
 	spec := shop(topology.Queue{Name: "billing"})
@@ -190,7 +189,7 @@ func TestDeclareWorksUnderAnAlarmAndOutlivesAKill(t *testing.T) {
 			return err
 		},
 	} {
-		s, client := newSender(t, v), dial(t, v.URL)
+		s, client := newSender(t, v), testapp.DialStrict(t, v.URL)
 		rig.Must(t, declare(client, topology.Queue{Name: name, Retry: noRetry}))
 		s.send("", name, "confirmed")
 		rig.Must(t, client.Close(rig.Context(t)))
@@ -198,7 +197,7 @@ func TestDeclareWorksUnderAnAlarmAndOutlivesAKill(t *testing.T) {
 		rig.Must(t, b.Start(rig.Context(t)))
 		expect(t, v, name, "confirmed")
 	}
-	rig.Must(t, topology.Verify(rig.Context(t), dial(t, v.URL), spec))
+	rig.Must(t, topology.Verify(rig.Context(t), testapp.DialStrict(t, v.URL), spec))
 	newSender(t, v).send("shop", "order.placed", "routed")
 	expect(t, v, "billing", "confirmed", "routed")
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/consumer"
 	"github.com/surehop/surehop/idempotency"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/internal/testdb"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/outbox"
@@ -48,16 +49,11 @@ func TestMarkWritesAndOutboxCommitTogether(t *testing.T) {
 		l.finish(outcomes{handled: 2, duplicates: 1, parked: 2}, c)
 		wantIDs(t, "effects", l.effects(), "good", "fails")
 
-		_, err = l.vhost.Channel(t).QueueDeclare("next", true, false, false, false, nil)
-		rig.Must(t, err)
-		ctx, cancel := context.WithCancel(t.Context())
-		defer cancel()
-		ended := make(chan error, 1)
-		go func() { ended <- box.Relay(ctx, l.pub) }()
+		l.vhost.DeclareQueue(t, "next", nil)
+		stop := testapp.Relay(t, box, l.pub)
 		rig.Eventually(t, "an empty outbox", func() bool { return len(l.column("SELECT id FROM surehop_outbox")) == 0 })
-		cancel()
-		rig.Must(t, <-ended)
-		wantIDs(t, "next messages", l.drained("next"), "good", "fails")
+		stop()
+		wantIDs(t, "next messages", l.vhost.DrainIDs(l.t, "next"), "good", "fails")
 	})
 }
 
@@ -91,7 +87,7 @@ func TestCopyWaitsForTheFirstAndTakesOverIfThatRollsBack(t *testing.T) {
 		return errors.Join(takeEffect(ctx, tx, d), errFailed)
 	})
 	l.send("id")
-	await(t, "the first copy", entered)
+	rig.Await(t, "the first copy", entered)
 
 	second := l.consume(testdb.Store(t, l.db, sqlstore.Config{Dialect: l.dialect, LockTimeout: 100 * time.Millisecond}), consumer.Config{}, takeEffect)
 	l.send("id")
@@ -151,7 +147,7 @@ func TestGroupSharesATransactionAndItsCulpritIsChargedAlone(t *testing.T) {
 		}))
 		l.finish(outcomes{handled: 57, parked: 3}, c)
 		wantIDs(t, "effects", l.effects(), without(ids, "20", "21", "45")...)
-		wantIDs(t, "parked", l.drained(billing.DeadQueue()), "20", "21", "45")
+		wantIDs(t, "parked", l.vhost.DrainIDs(l.t, billing.DeadQueue()), "20", "21", "45")
 		if largest := slices.Max(slices.Collect(maps.Values(runs))); largest < 2 || largest > 32 {
 			t.Errorf("the largest group had %d messages", largest)
 		}

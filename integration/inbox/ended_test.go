@@ -119,7 +119,7 @@ func (l *ledger) settle(consume anyConsumer, cfg consumer.Config, handle func(an
 	c := consume(cfg, handle)
 	rig.Eventually(l.t, "all outcomes", func() bool { return outcomesOf(c).total() >= 8 })
 	l.stopLeaving(0, c)
-	return l.drained(billing.DeadQueue())
+	return l.vhost.DrainIDs(l.t, billing.DeadQueue())
 }
 
 // Each handler writes twice, and that of message 4 ends the transaction in between.

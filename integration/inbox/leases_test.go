@@ -122,7 +122,7 @@ func TestBusyRedeliveryWaitsUnacked(t *testing.T) {
 			return errFailed
 		})
 		l.send("id")
-		await(t, "the handler", entered)
+		rig.Await(t, "the handler", entered)
 		takeDown(link)
 
 		var ran calls
@@ -151,7 +151,7 @@ func TestLeaseIsRenewedAndThenTakenOverFromASilentOwner(t *testing.T) {
 		l.send("id")
 		rig.Eventually(t, "a whole lease of renewals", func() bool { return owner.renewals.Load() > 3 })
 		takeDown(l.proxy)
-		if cause := await(t, "the handler's context to end", cancelled); !errors.Is(cause, idempotency.ErrLeaseLost) {
+		if cause := rig.Await(t, "the handler's context to end", cancelled); !errors.Is(cause, idempotency.ErrLeaseLost) {
 			t.Errorf("the handler was cancelled by %v", cause)
 		}
 		takeDown(link)

@@ -9,12 +9,12 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/consumer"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/internal/testdb"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/publisher"
@@ -39,20 +39,10 @@ type scene struct {
 func newScene(t *testing.T) *scene {
 	t.Helper()
 	s := &scene{t: t, vhost: rig.NewVhost(t)}
-	client := s.dial(s.vhost.URL)
-	rig.Must(t, topology.Declare(rig.Context(t), client, topology.Spec{Queues: []topology.Queue{billing}}))
-	var err error
-	s.pub, err = publisher.New(client, publisher.Config{})
-	rig.Must(t, err)
+	client := testapp.Dial(s.t, s.vhost.URL)
+	testapp.Declare(t, client, topology.Spec{Queues: []topology.Queue{billing}})
+	s.pub = testapp.Publisher(t, client, publisher.Config{})
 	return s
-}
-
-func (s *scene) dial(url string) *surehop.Client {
-	s.t.Helper()
-	client, err := surehop.Dial(rig.Context(s.t), surehop.Config{URLs: []string{url}})
-	rig.Must(s.t, err)
-	s.t.Cleanup(func() { _ = client.Close(rig.Context(s.t)) })
-	return client
 }
 
 func (s *scene) send(ids ...string) {
@@ -81,22 +71,11 @@ type instance struct {
 
 func (s *scene) start(url string, build func(*surehop.Client) (*consumer.Consumer, error)) *instance {
 	s.t.Helper()
-	client := s.dial(url)
+	client := testapp.Dial(s.t, url)
 	c, err := build(client)
 	rig.Must(s.t, err)
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	running.Go(func() {
-		if err := c.Run(ctx); err != nil {
-			s.t.Errorf("Run returned %v", err)
-		}
-	})
-	stop := func() {
-		cancel()
-		running.Wait()
-	}
-	s.t.Cleanup(stop)
-	await(s.t, "the subscription", c.Subscribed())
+	stop := testapp.Run(s.t, c.Run)
+	rig.Await(s.t, "the subscription", c.Subscribed())
 	return &instance{c, client, stop}
 }
 
@@ -148,30 +127,10 @@ func (s *scene) stopLeaving(unacked int, instances ...*instance) {
 	})
 }
 
-func (s *scene) drained(queue string) (ids []string) {
-	s.t.Helper()
-	for _, d := range s.vhost.Drain(s.t, queue) {
-		ids = append(ids, d.MessageId)
-	}
-	return ids
-}
-
-func await[T any](t *testing.T, what string, ch <-chan T) (value T) {
-	t.Helper()
-	select {
-	case value = <-ch:
-	case <-time.After(rig.Patience):
-		t.Fatalf("timed out waiting for %s", what)
-	}
-	return value
-}
-
 // wantIDs compares in any order.
 func wantIDs(t *testing.T, what string, got []string, want ...string) {
 	t.Helper()
-	if got, want := slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want)); !slices.Equal(got, want) {
-		t.Fatalf("%s: got %q, want %q", what, got, want)
-	}
+	rig.WantList(t, what, slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))...)
 }
 
 func without(ids []string, unwanted ...string) []string {

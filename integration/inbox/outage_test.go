@@ -84,7 +84,7 @@ func TestUnclearCommitIsNotAckedUntilTheInboxSettlesIt(t *testing.T) {
 				return takeEffect(ctx, tx, d)
 			})
 			l.send("id")
-			await(t, "the handler", held)
+			rig.Await(t, "the handler", held)
 			rig.Eventually(t, "the commit", func() bool { return !happens || len(l.effects()) == 1 })
 			takeDown(proxy)
 			awaitKnocks(t, c, proxy)

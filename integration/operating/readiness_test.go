@@ -10,6 +10,7 @@ import (
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/consumer"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/topology"
 )
@@ -40,7 +41,7 @@ func TestReadinessNamesTheUnhealthyPart(t *testing.T) {
 
 	c, err := consumer.New(client, queue, func(context.Context, *surehop.Delivery) error { return nil }, consumer.Config{})
 	rig.Must(t, err)
-	stop := background(t, c.Run)
+	stop := testapp.Run(t, c.Run)
 	awaitAnswer(t, ready, http.StatusOK, "ready")
 
 	proxy.Refuse()

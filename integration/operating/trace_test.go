@@ -20,6 +20,7 @@ import (
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/consumer"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/otelsurehop"
 	"github.com/surehop/surehop/outbox"
@@ -73,8 +74,8 @@ func TestOneTraceFromRequestToHandler(t *testing.T) {
 	rig.Must(t, err)
 	// The loops run under a span of their own, which must not draw the message into its trace.
 	_, service := sdktrace.NewTracerProvider().Tracer("test").Start(t.Context(), "service")
-	stopRelay := background(t, func(ctx context.Context) error { return box.Relay(trace.ContextWithSpan(ctx, service), pub) })
-	stopConsumer := background(t, func(ctx context.Context) error { return c.Run(trace.ContextWithSpan(ctx, service)) })
+	stopRelay := testapp.Run(t, func(ctx context.Context) error { return box.Relay(trace.ContextWithSpan(ctx, service), pub) })
+	stopConsumer := testapp.Run(t, func(ctx context.Context) error { return c.Run(trace.ContextWithSpan(ctx, service)) })
 	select {
 	case <-charged:
 	case <-rig.Context(t).Done():

@@ -10,6 +10,7 @@ import (
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/consumer"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/publisher"
 	"github.com/surehop/surehop/topology"
@@ -30,12 +31,12 @@ func TestMinuteOfMemoryAlarm(t *testing.T) {
 	node := rig.PrivateBroker(t, rig.BrokerConfig{})
 	v := newVhost(t, node)
 	proxy, url := v.Proxy(t)
-	client := dial(t, surehop.Config{URLs: []string{url}})
-	pub := newPublisher(t, client, publisher.Config{MaxUnconfirmedBytes: alarmWindow, Timeout: 10 * alarmLength})
+	client := testapp.Dial(t, url)
+	pub := testapp.Publisher(t, client, publisher.Config{MaxUnconfirmedBytes: alarmWindow, Timeout: 10 * alarmLength})
 	rig.Must(t, pub.Publish(t.Context(), large(0)))
 	handleOne, stopConsumer := startGatedConsumer(t, client, pub)
-	closing := dial(t, surehop.Config{URLs: []string{v.URL}})
-	closingPub := newPublisher(t, closing, publisher.Config{})
+	closing := testapp.Dial(t, v.URL)
+	closingPub := testapp.Publisher(t, closing, publisher.Config{})
 	rig.Must(t, closingPub.Publish(t.Context(), large(0)))
 
 	rig.Must(t, node.MemoryAlarm(rig.Context(t), true))
@@ -111,10 +112,7 @@ func startGatedConsumer(t *testing.T, client *surehop.Client, pub *publisher.Pub
 		}
 	}, consumer.Config{Prefetch: 2})
 	rig.Must(t, err)
-	ctx, cancel := context.WithCancel(t.Context())
-	t.Cleanup(cancel)
-	ended := make(chan error, 1)
-	go func() { ended <- worker.Run(ctx) }()
+	running := testapp.Start(t, worker.Run)
 	rig.Eventually(t, "the subscription", func() bool { return len(client.Health().Consumers) == 1 && client.Health().Err() == nil })
 	rig.Must(t, errors.Join(pub.PublishBatch(t.Context(), numbered(backlog, func(i int) surehop.Message {
 		return surehop.Message{RoutingKey: "work", ID: strconv.Itoa(i)}
@@ -127,8 +125,7 @@ func startGatedConsumer(t *testing.T, client *surehop.Client, pub *publisher.Pub
 		}
 	}
 	return handleOne, func() {
-		cancel()
-		rig.Must(t, <-ended)
+		rig.Must(t, running.Stop())
 	}
 }
 

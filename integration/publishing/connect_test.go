@@ -19,6 +19,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/internal/broker"
 	"github.com/surehop/surehop/publisher"
@@ -70,13 +71,13 @@ func TestDialMovesThroughTheURLsAndKeepsTheSecret(t *testing.T) {
 	if !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), down.Addr()) {
 		t.Errorf("got %v", err)
 	}
-	client := dial(t, surehop.Config{URLs: []string{downURL, " " + strings.Replace(upURL, "amqp", "AMQP", 1) + "\n"}, Logger: zap.New(core)})
+	client := testapp.DialConfig(t, surehop.Config{URLs: []string{downURL, " " + strings.Replace(upURL, "amqp", "AMQP", 1) + "\n"}, Logger: zap.New(core)})
 	up.Refuse()
 	up.Cut()
 	rig.Eventually(t, "the loss", func() bool { return !client.Health().Publishing.Connected })
 	unhealthy := client.Health().Err()
 	down.Restore()
-	rig.Must(t, newPublisher(t, client, publisher.Config{}).Publish(t.Context(), toInbox(0)))
+	rig.Must(t, testapp.Publisher(t, client, publisher.Config{}).Publish(t.Context(), toInbox(0)))
 
 	if address := client.Health().Publishing.Address; address != down.Addr() || !strings.Contains(unhealthy.Error(), "publishing connection") {
 		t.Errorf("connected to %s after %v", address, unhealthy)
@@ -95,7 +96,7 @@ func TestVhostSpellings(t *testing.T) {
 	}
 	spellings := map[string]string{"/": "/", "/%2F": "/", "/spelt": "spelt", "//spelt": "/spelt"}
 	for path := range spellings {
-		dial(t, surehop.Config{URLs: []string{"amqp://" + server.Addr() + path}, Name: "via " + path})
+		testapp.DialConfig(t, surehop.Config{URLs: []string{"amqp://" + server.Addr() + path}, Name: "via " + path})
 	}
 	for path, vhost := range spellings {
 		rig.Eventually(t, "both named connections in "+vhost, func() bool {
@@ -118,8 +119,8 @@ func TestURLsThatWorkInAMQP091WorkHere(t *testing.T) {
 		theirs, err := amqp.Dial(url)
 		rig.Must(t, err)
 		rig.Must(t, theirs.Close())
-		client := dial(t, surehop.Config{URLs: []string{url}})
-		rig.Must(t, newPublisher(t, client, publisher.Config{}).Publish(t.Context(), toInbox(0)))
+		client := testapp.Dial(t, url)
+		rig.Must(t, testapp.Publisher(t, client, publisher.Config{}).Publish(t.Context(), toInbox(0)))
 		conn, err := broker.Of(client).Publish.Conn(t.Context())
 		if rig.Must(t, err); conn.User != "guest" {
 			t.Errorf("%s: logged in as %q", parameters, conn.User)
@@ -130,7 +131,7 @@ func TestURLsThatWorkInAMQP091WorkHere(t *testing.T) {
 func TestAFaultyEventHookDoesNotEndTheReconnecting(t *testing.T) {
 	proxy, url := sharedVhost(t).Proxy(t)
 	var events atomic.Int64
-	client := dial(t, surehop.Config{URLs: []string{url}, Hooks: surehop.Hooks{Event: func(surehop.Event) {
+	client := testapp.DialConfig(t, surehop.Config{URLs: []string{url}, Hooks: surehop.Hooks{Event: func(surehop.Event) {
 		if events.Add(1)%2 == 0 {
 			runtime.Goexit()
 		}
@@ -148,7 +149,7 @@ func TestCredentialsAreAskedOnEveryDial(t *testing.T) {
 	proxy, url := v.Proxy(t)
 	var password atomic.Pointer[string]
 	password.Store(&user.Password)
-	client := dial(t, surehop.Config{URLs: []string{url}, Credentials: func(context.Context) (surehop.Credentials, error) {
+	client := testapp.DialConfig(t, surehop.Config{URLs: []string{url}, Credentials: func(context.Context) (surehop.Credentials, error) {
 		return surehop.Credentials{User: user.Name, Password: *password.Load()}, nil
 	}})
 
@@ -158,14 +159,14 @@ func TestCredentialsAreAskedOnEveryDial(t *testing.T) {
 		return strings.Contains(fmt.Sprint(client.Health().Publishing.Err), "Login was refused")
 	})
 	password.Store(&changed)
-	rig.Must(t, newPublisher(t, client, publisher.Config{}).Publish(t.Context(), toInbox(0)))
+	rig.Must(t, testapp.Publisher(t, client, publisher.Config{}).Publish(t.Context(), toInbox(0)))
 }
 
 func TestExpiringCredentialsAreRefreshedOnLiveConnections(t *testing.T) {
 	v := sharedVhost(t)
 	user := v.NewUser(t, rig.FullAccess)
 	proxy, url := v.Proxy(t)
-	client := dial(t, surehop.Config{URLs: []string{url}, Credentials: func(context.Context) (surehop.Credentials, error) {
+	client := testapp.DialConfig(t, surehop.Config{URLs: []string{url}, Credentials: func(context.Context) (surehop.Credentials, error) {
 		return surehop.Credentials{User: user.Name, Password: user.Password, Expires: time.Now().Add(time.Second)}, nil
 	}})
 	rig.Eventually(t, "the broker to log four refreshes", func() bool {
@@ -173,7 +174,7 @@ func TestExpiringCredentialsAreRefreshedOnLiveConnections(t *testing.T) {
 		rig.Must(t, err)
 		return strings.Count(log, "user '"+user.Name+"' updated secret") >= 4
 	})
-	rig.Must(t, newPublisher(t, client, publisher.Config{}).Publish(t.Context(), toInbox(0)))
+	rig.Must(t, testapp.Publisher(t, client, publisher.Config{}).Publish(t.Context(), toInbox(0)))
 	if proxy.Accepted() != 2 {
 		t.Errorf("%d connections were made", proxy.Accepted())
 	}
@@ -197,7 +198,7 @@ func TestTLS(t *testing.T) {
 		"mutual URL":    {URLs: []string{trusting + "&auth_mechanism=external" + file("certfile", server.TLS.ClientCert) + file("keyfile", server.TLS.ClientKey)}},
 	} {
 		config.VHost = v.Name
-		if err := errors.Join(newPublisher(t, dial(t, config), publisher.Config{}).PublishBatch(t.Context(), numbered(3, large))...); err != nil {
+		if err := errors.Join(testapp.Publisher(t, testapp.DialConfig(t, config), publisher.Config{}).PublishBatch(t.Context(), numbered(3, large))...); err != nil {
 			t.Errorf("%s: %v", name, err)
 		}
 		if config.TLS != nil && config.TLS.ServerName != server.TLS.Config().ServerName {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/publisher"
 )
@@ -50,8 +51,8 @@ func everyCallReturns(t *testing.T, client *surehop.Client, pub *publisher.Publi
 func TestCallsReturnInABlackHole(t *testing.T) {
 	v := sharedVhost(t)
 	proxy, url := v.Proxy(t)
-	client := dial(t, surehop.Config{URLs: []string{url}, Heartbeat: time.Minute})
-	pub := newPublisher(t, client, publisher.Config{})
+	client := testapp.DialConfig(t, surehop.Config{URLs: []string{url}, Heartbeat: time.Minute})
+	pub := testapp.Publisher(t, client, publisher.Config{})
 	rig.Must(t, pub.Publish(t.Context(), large(0)))
 	proxy.BlackHole()
 	everyCallReturns(t, client, pub)
@@ -66,8 +67,8 @@ func TestCallsReturnInABlackHole(t *testing.T) {
 func TestSilentBrokerIsLeftForTheNextURL(t *testing.T) {
 	v := sharedVhost(t)
 	proxy, url := v.Proxy(t)
-	client := dial(t, surehop.Config{URLs: []string{url, v.URL}, Heartbeat: 2 * time.Second})
-	pub := newPublisher(t, client, publisher.Config{})
+	client := testapp.DialConfig(t, surehop.Config{URLs: []string{url, v.URL}, Heartbeat: 2 * time.Second})
+	pub := testapp.Publisher(t, client, publisher.Config{})
 	rig.Must(t, pub.Publish(t.Context(), large(0)))
 	proxy.BlackHole()
 	rig.Must(t, errors.Join(pub.PublishBatch(rig.Context(t), numbered(20, large))...))
@@ -79,7 +80,7 @@ func TestSilentBrokerIsLeftForTheNextURL(t *testing.T) {
 func TestDefaultDeadline(t *testing.T) {
 	v := sharedVhost(t)
 	proxy, url := v.Proxy(t)
-	pub := open(t, url, publisher.Config{Timeout: 300 * time.Millisecond, MaxUnconfirmed: 4})
+	pub := testapp.DialPublisher(t, url, publisher.Config{Timeout: 300 * time.Millisecond, MaxUnconfirmed: 4})
 	rig.Must(t, pub.Publish(rig.Context(t), toInbox(0)))
 	proxy.BlackHole()
 	wantFailure(t, pub.Publish(t.Context(), toInbox(1)), publisher.ErrUnconfirmed, context.DeadlineExceeded)
@@ -92,9 +93,9 @@ func TestDefaultDeadline(t *testing.T) {
 
 func TestLateConfirmsAreNotCreditedToOthers(t *testing.T) {
 	v := sharedVhost(t)
-	declareQueue(t, v, "full", full)
+	v.DeclareQueue(t, "full", full)
 	proxy, url := v.Proxy(t)
-	pub := open(t, url, publisher.Config{MaxNacks: 1})
+	pub := testapp.DialPublisher(t, url, publisher.Config{MaxNacks: 1})
 	rig.Must(t, pub.Publish(t.Context(), toInbox(0)))
 	proxy.HoldReplies()
 	ctx, abandon := context.WithCancel(t.Context())
@@ -115,7 +116,7 @@ func TestLateConfirmsAreNotCreditedToOthers(t *testing.T) {
 func TestCancellersReasonLendsNoKind(t *testing.T) {
 	v := sharedVhost(t)
 	proxy, url := v.Proxy(t)
-	pub := open(t, url, publisher.Config{})
+	pub := testapp.DialPublisher(t, url, publisher.Config{})
 	rig.Must(t, pub.Publish(t.Context(), toInbox(0)))
 	proxy.HoldReplies()
 	defer proxy.Restore()
@@ -130,10 +131,10 @@ func TestCancellersReasonLendsNoKind(t *testing.T) {
 func TestClientClosesItsPublishersTogether(t *testing.T) {
 	v := sharedVhost(t)
 	proxy, url := v.Proxy(t)
-	client := dial(t, surehop.Config{URLs: []string{url}, Heartbeat: time.Minute})
+	client := testapp.DialConfig(t, surehop.Config{URLs: []string{url}, Heartbeat: time.Minute})
 	proxy.BlackHole()
 	config := publisher.Config{Timeout: time.Hour}
-	pubs := []*publisher.Publisher{newPublisher(t, client, config), newPublisher(t, client, config)}
+	pubs := []*publisher.Publisher{testapp.Publisher(t, client, config), testapp.Publisher(t, client, config)}
 	for _, pub := range pubs {
 		publishAsync(t, pub, toInbox(0))
 	}
@@ -152,8 +153,8 @@ func TestClientClosesItsPublishersTogether(t *testing.T) {
 func TestCallsReturnWhileTheBrokerIsDown(t *testing.T) {
 	v := sharedVhost(t)
 	proxy, url := v.Proxy(t)
-	client := dial(t, surehop.Config{URLs: []string{url}})
+	client := testapp.Dial(t, url)
 	proxy.Refuse()
 	proxy.Cut()
-	everyCallReturns(t, client, newPublisher(t, client, publisher.Config{}))
+	everyCallReturns(t, client, testapp.Publisher(t, client, publisher.Config{}))
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/publisher"
 )
@@ -21,7 +22,7 @@ func onNewGoroutine(call func() error) error {
 }
 
 func TestEachGoroutineHearsOfItsFailures(t *testing.T) {
-	pub := open(t, sharedVhost(t).URL, publisher.Config{})
+	pub := testapp.DialPublisher(t, sharedVhost(t).URL, publisher.Config{})
 	var handlers sync.WaitGroup
 	for range 8 {
 		handlers.Go(func() {
@@ -42,8 +43,8 @@ func TestAnotherGoroutinesFlushHidesNoFailure(t *testing.T) {
 	v := sharedVhost(t)
 	for _, last := range []string{"Flush", "Close", "Client.Close"} {
 		t.Run(last, func(t *testing.T) {
-			ctx, client := t.Context(), dial(t, surehop.Config{URLs: []string{v.URL}})
-			pub := newPublisher(t, client, publisher.Config{})
+			ctx, client := t.Context(), testapp.Dial(t, v.URL)
+			pub := testapp.Publisher(t, client, publisher.Config{})
 			publishAsync(t, pub, unroutable)
 			wantFailure(t, onNewGoroutine(func() error { return pub.Flush(ctx) }), publisher.ErrUnroutable)
 			publishAsync(t, pub, toInbox(1))
@@ -72,7 +73,7 @@ func TestAFailureThatWasWatchedButNotReadIsReported(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			proxy, url := v.Proxy(t)
-			pub := open(t, url, publisher.Config{})
+			pub := testapp.DialPublisher(t, url, publisher.Config{})
 			proxy.HoldReplies()
 			watch(t, publishAsync(t, pub, unroutable))
 			proxy.Restore()
@@ -82,7 +83,7 @@ func TestAFailureThatWasWatchedButNotReadIsReported(t *testing.T) {
 }
 
 func TestAFailureThatItsSenderHasHeardOfIsForgotten(t *testing.T) {
-	pub := open(t, sharedVhost(t).URL, publisher.Config{})
+	pub := testapp.DialPublisher(t, sharedVhost(t).URL, publisher.Config{})
 	request := func(msg surehop.Message) error {
 		return onNewGoroutine(func() error {
 			_, err := pub.PublishAsync(t.Context(), msg)
@@ -97,8 +98,8 @@ func TestAFailureThatItsSenderHasHeardOfIsForgotten(t *testing.T) {
 
 func TestAMixOfFailuresDoesNotPassForNotSent(t *testing.T) {
 	v := sharedVhost(t)
-	declareQueue(t, v, "full", full)
-	pub := open(t, v.URL, publisher.Config{MaxNacks: 2})
+	v.DeclareQueue(t, "full", full)
+	pub := testapp.DialPublisher(t, v.URL, publisher.Config{MaxNacks: 2})
 	publishAsync(t, pub, surehop.Message{RoutingKey: "full", OrderKey: "key"})
 	publishAsync(t, pub, surehop.Message{RoutingKey: inbox, OrderKey: "key"})
 	if err := pub.Flush(t.Context()); errors.Is(err, publisher.ErrNotSent) || !errors.Is(err, publisher.ErrRejected) {

@@ -4,17 +4,18 @@ import (
 	"testing"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/publisher"
 )
 
 func TestAHungChannelIsLeftButASlowQueueIsWaitedFor(t *testing.T) {
 	v := sharedVhost(t)
-	declareQueue(t, v, "slow", classic)
-	declareQueue(t, v, "frozen", quorum)
+	v.DeclareQueue(t, "slow", classic)
+	v.DeclareQueue(t, "frozen", quorum)
 	resumeSlow, resumeFrozen := suspend(t, v, "slow"), suspend(t, v, "frozen")
 	config := publisher.Config{Timeout: rig.Patience}
-	patient, hung := open(t, v.URL, config), open(t, v.URL, config)
+	patient, hung := testapp.DialPublisher(t, v.URL, config), testapp.DialPublisher(t, v.URL, config)
 	publishAsync(t, patient, surehop.Message{RoutingKey: "slow"})
 	publishAsync(t, hung, surehop.Message{RoutingKey: "frozen"}) // its channel waits for the queue's leader
 

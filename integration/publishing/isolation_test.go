@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/publisher"
 )
@@ -54,7 +55,7 @@ func goodVhost(t *testing.T, v *rig.Vhost) *rig.Vhost {
 func TestWhatWouldCloseAConnectionIsRefusedHere(t *testing.T) {
 	v := goodVhost(t, sharedVhost(t))
 	proxy, url := v.Proxy(t)
-	pub := open(t, url, publisher.Config{})
+	pub := testapp.DialPublisher(t, url, publisher.Config{})
 	var deep any
 	for range 35 {
 		deep = []any{deep}
@@ -86,7 +87,7 @@ func TestBrokerRefusalFailsOneMessage(t *testing.T) {
 	v := goodVhost(t, sharedVhost(t))
 	declareExchange(t, v, "secret")
 	rig.Must(t, v.Channel(t).ExchangeDeclare("internal", "fanout", true, false, true, false, nil))
-	pub := open(t, v.NewUser(t, rig.Permissions{Write: "^(good|internal|missing)"}).URL, publisher.Config{})
+	pub := testapp.DialPublisher(t, v.NewUser(t, rig.Permissions{Write: "^(good|internal|missing)"}).URL, publisher.Config{})
 	for reason, spoil := range map[string]func(*surehop.Message){
 		"no exchange 'missing'": func(m *surehop.Message) { m.Exchange = "missing" },
 		"internal exchange":     func(m *surehop.Message) { m.Exchange = "internal" },
@@ -99,14 +100,14 @@ func TestBrokerRefusalFailsOneMessage(t *testing.T) {
 
 func TestSteadyOnePercentOfEverNewMissingExchanges(t *testing.T) {
 	v := goodVhost(t, sharedVhost(t))
-	amongGood(t, v, open(t, v.URL, publisher.Config{}), 5000, 2, publisher.ErrRejected, "no exchange",
+	amongGood(t, v, testapp.DialPublisher(t, v.URL, publisher.Config{}), 5000, 2, publisher.ErrRejected, "no exchange",
 		func(m *surehop.Message) { m.Exchange = "missing-" + m.ID })
 }
 
 func TestExchangeDeletedAfterUse(t *testing.T) {
 	v := goodVhost(t, sharedVhost(t))
 	declareExchange(t, v, "doomed")
-	pub := open(t, v.URL, publisher.Config{})
+	pub := testapp.DialPublisher(t, v.URL, publisher.Config{})
 	rig.Must(t, errors.Join(pub.PublishBatch(t.Context(), []surehop.Message{{Exchange: "good"}, {Exchange: "doomed"}})...))
 	v.Drain(t, inbox)
 	rig.Must(t, v.Channel(t).ExchangeDelete("doomed", false, false))
@@ -120,13 +121,13 @@ func TestSteadyOnePercentOfForbiddenTopics(t *testing.T) {
 	v := goodVhost(t, sharedVhost(t))
 	user := v.NewUser(t, rig.FullAccess)
 	v.SetTopicPermissions(t, user.Name, "good", "^allowed$", ".*")
-	amongGood(t, v, open(t, user.URL, publisher.Config{}), 5000, 4, publisher.ErrRejected, "access to topic",
+	amongGood(t, v, testapp.DialPublisher(t, user.URL, publisher.Config{}), 5000, 4, publisher.ErrRejected, "access to topic",
 		func(m *surehop.Message) { m.RoutingKey = "forbidden-" + m.ID })
 }
 
 func TestNamesThatAreNotTextHarmNoOther(t *testing.T) {
 	v := goodVhost(t, sharedVhost(t))
-	pub := open(t, v.URL, publisher.Config{})
+	pub := testapp.DialPublisher(t, v.URL, publisher.Config{})
 	results := pub.PublishBatch(rig.Context(t), []surehop.Message{
 		toInbox(0), {Exchange: "\xff\x00"}, {UserID: "\xff"}, {RoutingKey: "\xff\n"}, {Exchange: "good", RoutingKey: "\xff", ID: "\xff"}, toInbox(1),
 	})
@@ -138,8 +139,8 @@ func TestNamesThatAreNotTextHarmNoOther(t *testing.T) {
 
 func TestSlowQueueDelaysNoOther(t *testing.T) {
 	v := sharedVhost(t)
-	declareQueue(t, v, "slow", classic)
-	pub := open(t, v.URL, publisher.Config{Timeout: rig.Patience})
+	v.DeclareQueue(t, "slow", classic)
+	pub := testapp.DialPublisher(t, v.URL, publisher.Config{Timeout: rig.Patience})
 	resume := suspend(t, v, "slow")
 	for i := range 10 {
 		publishAsync(t, pub, surehop.Message{RoutingKey: "slow"})
@@ -154,8 +155,8 @@ func TestSlowQueueDelaysNoOther(t *testing.T) {
 
 func TestQueueThatNeverConfirmsCannotKeepTheWindow(t *testing.T) {
 	v := sharedVhost(t)
-	declareQueue(t, v, "stuck", classic)
-	pub := open(t, v.URL, publisher.Config{MaxUnconfirmed: 4, Timeout: time.Second})
+	v.DeclareQueue(t, "stuck", classic)
+	pub := testapp.DialPublisher(t, v.URL, publisher.Config{MaxUnconfirmed: 4, Timeout: time.Second})
 	rig.Must(t, pub.Publish(rig.Context(t), toInbox(0)))
 	defer suspend(t, v, "stuck")()
 	for range 4 {
@@ -171,7 +172,7 @@ func TestBrokerWithLowLimits(t *testing.T) {
 
 	t.Run("message too large", func(t *testing.T) {
 		v := goodVhost(t, newVhost(t, broker))
-		pub := open(t, v.URL, publisher.Config{MaxUnconfirmed: 300})
+		pub := testapp.DialPublisher(t, v.URL, publisher.Config{MaxUnconfirmed: 300})
 		amongGood(t, v, pub, 2000, 4, publisher.ErrRejected, "larger than", func(m *surehop.Message) { m.Body = make([]byte, 5000) })
 		amongGood(t, v, pub, 200, 2, publisher.ErrRejected, "larger than", func(m *surehop.Message) { m.Body = make([]byte, 1<<20) })
 		amongGood(t, v, pub, 200, 1, publisher.ErrInvalid, "frame_max", func(m *surehop.Message) { m.Headers = map[string]any{"h": make([]byte, 8100)} })
@@ -179,7 +180,7 @@ func TestBrokerWithLowLimits(t *testing.T) {
 
 	t.Run("many callers share a channel", func(t *testing.T) {
 		v := newVhost(t, broker)
-		pub := open(t, v.URL, publisher.Config{MaxUnconfirmed: 500})
+		pub := testapp.DialPublisher(t, v.URL, publisher.Config{MaxUnconfirmed: 500})
 		var callers sync.WaitGroup
 		var failed atomic.Int32
 		for i := range 5000 {
@@ -196,9 +197,9 @@ func TestBrokerWithLowLimits(t *testing.T) {
 	})
 
 	t.Run("closed publishers give back their channels", func(t *testing.T) {
-		client := dial(t, surehop.Config{URLs: []string{newVhost(t, broker).URL}})
+		client := testapp.Dial(t, newVhost(t, broker).URL)
 		for i := range 50 {
-			pub := newPublisher(t, client, publisher.Config{})
+			pub := testapp.Publisher(t, client, publisher.Config{})
 			rig.Must(t, pub.Publish(t.Context(), toInbox(i)))
 			rig.Must(t, pub.Transact(t.Context(), func(tx *publisher.Tx) error { return tx.Publish(t.Context(), toInbox(i)) }))
 			rig.Must(t, pub.Close(t.Context()))

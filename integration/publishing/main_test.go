@@ -31,7 +31,7 @@ var (
 func newVhost(t *testing.T, broker *rig.Broker) *rig.Vhost {
 	t.Helper()
 	v := broker.NewVhost(t)
-	declareQueue(t, v, inbox, quorum)
+	v.DeclareQueue(t, inbox, quorum)
 	return v
 }
 
@@ -41,38 +41,12 @@ func sharedVhost(t *testing.T) *rig.Vhost {
 	return newVhost(t, rig.SharedBroker(t))
 }
 
-func declareQueue(t *testing.T, v *rig.Vhost, name string, args amqp.Table) {
-	t.Helper()
-	_, err := v.Channel(t).QueueDeclare(name, true, false, false, false, args)
-	rig.Must(t, err)
-}
-
 // declareExchange binds the exchange to inbox for every key.
 func declareExchange(t *testing.T, v *rig.Vhost, name string) {
 	t.Helper()
 	ch := v.Channel(t)
 	rig.Must(t, ch.ExchangeDeclare(name, "topic", true, false, false, false, nil))
 	rig.Must(t, ch.QueueBind(inbox, "#", name, false, nil))
-}
-
-func dial(t *testing.T, config surehop.Config) *surehop.Client {
-	t.Helper()
-	client, err := surehop.Dial(rig.Context(t), config)
-	rig.Must(t, err)
-	t.Cleanup(func() { _ = client.Close(within(t, 5*time.Second)) })
-	return client
-}
-
-func newPublisher(t *testing.T, client *surehop.Client, config publisher.Config) *publisher.Publisher {
-	t.Helper()
-	pub, err := publisher.New(client, config)
-	rig.Must(t, err)
-	return pub
-}
-
-func open(t *testing.T, url string, config publisher.Config) *publisher.Publisher {
-	t.Helper()
-	return newPublisher(t, dial(t, surehop.Config{URLs: []string{url}}), config)
 }
 
 func within(t *testing.T, limit time.Duration) context.Context {

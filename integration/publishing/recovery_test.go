@@ -14,6 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/internal/broker"
 	"github.com/surehop/surehop/publisher"
@@ -23,7 +24,7 @@ import (
 func TestUnconfirmedAreResentInOrderUnderTheirIDs(t *testing.T) {
 	v := sharedVhost(t)
 	proxy, url := v.Proxy(t)
-	pub := open(t, url, publisher.Config{})
+	pub := testapp.DialPublisher(t, url, publisher.Config{})
 	rig.Must(t, pub.Publish(t.Context(), toInbox(0)))
 	v.Drain(t, inbox)
 
@@ -50,7 +51,7 @@ func TestPublishingResumesAfterEachCut(t *testing.T) {
 	v := sharedVhost(t)
 	proxy, url := v.Proxy(t)
 	reconnected := make(chan struct{}, 100)
-	pub := newPublisher(t, dial(t, surehop.Config{URLs: []string{url}, Hooks: surehop.Hooks{Event: func(e surehop.Event) {
+	pub := testapp.Publisher(t, testapp.DialConfig(t, surehop.Config{URLs: []string{url}, Hooks: surehop.Hooks{Event: func(e surehop.Event) {
 		if e.Kind == surehop.EventReconnected && e.Subject == "publish" {
 			reconnected <- struct{}{}
 		}
@@ -74,7 +75,7 @@ func TestPublishingResumesAfterEachCut(t *testing.T) {
 func TestCutAtEveryStepOfSetUp(t *testing.T) {
 	v := sharedVhost(t)
 	proxy, url := v.Proxy(t)
-	pub := open(t, url, publisher.Config{MaxUnconfirmed: 4})
+	pub := testapp.DialPublisher(t, url, publisher.Config{MaxUnconfirmed: 4})
 	for i, bytes := range []int64{0, 8, 200, 330, 360, 380, 400, 420, 440, 460, 480, 500, 520} {
 		proxy.CutAfter(bytes)
 		dials := proxy.Accepted()
@@ -96,13 +97,13 @@ func TestCutAtEveryStepOfSetUp(t *testing.T) {
 func TestTopologyIsBackBeforePublishingResumes(t *testing.T) {
 	v := sharedVhost(t)
 	proxy, url := v.Proxy(t)
-	client := dial(t, surehop.Config{URLs: []string{url}})
+	client := testapp.Dial(t, url)
 	rig.Must(t, topology.Declare(t.Context(), client, topology.Spec{
 		// Not a topic exchange: 3.13 can answer the second of two equal, concurrent binds before either routes.
 		Exchanges: []topology.Exchange{{Name: "shop", Kind: topology.Fanout}},
 		Queues:    []topology.Queue{{Name: "orders", Type: topology.Classic, Bindings: []topology.Binding{{Exchange: "shop", Key: "#"}}}},
 	}))
-	pub, admin := newPublisher(t, client, publisher.Config{}), v.Channel(t)
+	pub, admin := testapp.Publisher(t, client, publisher.Config{}), v.Channel(t)
 	// The limits fall from the end of the login to the end of the declarations.
 	for bytes := int64(340); bytes < 700; bytes += 30 {
 		proxy.Refuse()
@@ -120,9 +121,9 @@ func TestTopologyIsBackBeforePublishingResumes(t *testing.T) {
 
 func TestOrderKeyHoldsThroughNacksAndCuts(t *testing.T) {
 	v := sharedVhost(t)
-	declareQueue(t, v, "tight", amqp.Table{"x-queue-type": "classic", "x-max-length": int32(3), "x-overflow": "reject-publish"})
+	v.DeclareQueue(t, "tight", amqp.Table{"x-queue-type": "classic", "x-max-length": int32(3), "x-overflow": "reject-publish"})
 	proxy, url := v.Proxy(t)
-	pub := open(t, url, publisher.Config{MaxNacks: 1000, Timeout: rig.Patience})
+	pub := testapp.DialPublisher(t, url, publisher.Config{MaxNacks: 1000, Timeout: rig.Patience})
 	const keys, count = 8, 160
 	for i := range count {
 		publishAsync(t, pub, surehop.Message{RoutingKey: "tight", ID: strconv.Itoa(i), OrderKey: strconv.Itoa(i % keys)})
@@ -153,7 +154,7 @@ func TestOrderKeyHoldsThroughNacksAndCuts(t *testing.T) {
 func TestFailureStopsThoseBehindIt(t *testing.T) {
 	v := sharedVhost(t)
 	// The window is so small that some are admitted only after the failure.
-	pub := open(t, v.URL, publisher.Config{MaxUnconfirmed: 4})
+	pub := testapp.DialPublisher(t, v.URL, publisher.Config{MaxUnconfirmed: 4})
 	msgs := numbered(30, func(i int) surehop.Message {
 		msg := toInbox(i)
 		msg.OrderKey = strconv.Itoa(i % 3)
@@ -178,8 +179,8 @@ func TestFailureStopsThoseBehindIt(t *testing.T) {
 
 func TestQueueDeletedUnderAPipelinedPublisher(t *testing.T) {
 	v := sharedVhost(t)
-	declareQueue(t, v, "doomed", quorum)
-	pub := open(t, v.URL, publisher.Config{MaxUnconfirmed: 300})
+	v.DeclareQueue(t, "doomed", quorum)
+	pub := testapp.DialPublisher(t, v.URL, publisher.Config{MaxUnconfirmed: 300})
 	admin := v.Channel(t)
 	var deletion sync.WaitGroup
 	var good []*publisher.Confirmation
@@ -208,8 +209,8 @@ func TestEveryMessageHasATrueResultAcrossARestart(t *testing.T) {
 	t.Parallel()
 	node := rig.PrivateBroker(t, rig.BrokerConfig{})
 	v := newVhost(t, node)
-	client := dial(t, surehop.Config{URLs: []string{v.URL}})
-	pub := newPublisher(t, client, publisher.Config{Timeout: 2 * rig.Patience})
+	client := testapp.Dial(t, v.URL)
+	pub := testapp.Publisher(t, client, publisher.Config{Timeout: 2 * rig.Patience})
 	rig.Must(t, pub.Publish(t.Context(), toInbox(0)))
 
 	rig.Must(t, node.Stop(rig.Context(t)))
@@ -230,10 +231,10 @@ func TestEveryMessageHasATrueResultAcrossARestart(t *testing.T) {
 func TestNothingIsLeftAfterClose(t *testing.T) {
 	v := newVhost(t, rig.SharedBroker(t))
 	before := goleak.IgnoreCurrent()
-	client := dial(t, surehop.Config{URLs: []string{v.URL}})
+	client := testapp.Dial(t, v.URL)
 	churn := func(count int) (heap int64) {
 		for i := range count {
-			pub := newPublisher(t, client, publisher.Config{})
+			pub := testapp.Publisher(t, client, publisher.Config{})
 			if i%100 == 0 {
 				rig.Must(t, pub.Publish(t.Context(), toInbox(i)))
 			}
@@ -248,7 +249,7 @@ func TestNothingIsLeftAfterClose(t *testing.T) {
 	}
 	goleak.VerifyNone(t, idle)
 
-	rig.Must(t, newPublisher(t, client, publisher.Config{}).Publish(t.Context(), toInbox(0)))
+	rig.Must(t, testapp.Publisher(t, client, publisher.Config{}).Publish(t.Context(), toInbox(0)))
 	rig.Must(t, client.Close(t.Context()))
 	goleak.VerifyNone(t, before)
 }
@@ -264,7 +265,7 @@ func liveHeap() int64 {
 func TestAbandonedCallAndItsChannelSpareTheConnection(t *testing.T) {
 	v := sharedVhost(t)
 	proxy, url := v.Proxy(t)
-	conn, err := broker.Of(dial(t, surehop.Config{URLs: []string{url}})).Consume.Conn(t.Context())
+	conn, err := broker.Of(testapp.Dial(t, url)).Consume.Conn(t.Context())
 	rig.Must(t, err)
 	ch, err := conn.Channel(t.Context())
 	rig.Must(t, err)

@@ -19,6 +19,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/publisher"
 )
@@ -27,7 +28,7 @@ func TestEveryPropertyArrives(t *testing.T) {
 	v := sharedVhost(t)
 	type colour string
 	sent := time.Unix(1800000000, 0)
-	rig.Must(t, open(t, v.URL, publisher.Config{}).Publish(t.Context(), surehop.Message{
+	rig.Must(t, testapp.DialPublisher(t, v.URL, publisher.Config{}).Publish(t.Context(), surehop.Message{
 		RoutingKey: inbox, Body: []byte("body"), OrderKey: "key",
 		ContentType: "a", ContentEncoding: "b", CorrelationID: "c", ReplyTo: "d", Type: "e", AppID: "f", UserID: "guest",
 		Timestamp: sent, TTL: time.Hour + time.Nanosecond, Priority: 3,
@@ -58,7 +59,7 @@ func TestEveryPropertyArrives(t *testing.T) {
 		t.Errorf("headers: %#v", d.Headers)
 	}
 
-	rig.Must(t, open(t, v.URL, publisher.Config{}).Publish(t.Context(), surehop.Message{RoutingKey: inbox, Priority: 3}))
+	rig.Must(t, testapp.DialPublisher(t, v.URL, publisher.Config{}).Publish(t.Context(), surehop.Message{RoutingKey: inbox, Priority: 3}))
 	if priority := v.Drain(t, inbox)[0].Priority; priority != 3 {
 		t.Errorf("a message with no OrderKey has priority %d", priority)
 	}
@@ -66,7 +67,7 @@ func TestEveryPropertyArrives(t *testing.T) {
 
 func TestCallerMayReuseBodyAndHeaders(t *testing.T) {
 	v := sharedVhost(t)
-	pub := open(t, v.URL, publisher.Config{})
+	pub := testapp.DialPublisher(t, v.URL, publisher.Config{})
 	body, inner := make([]byte, 1), make([]byte, 1)
 	headers := map[string]any{"inner": []any{inner}}
 	for i := range 200 {
@@ -88,7 +89,7 @@ func TestCallerMayReuseBodyAndHeaders(t *testing.T) {
 
 func TestUnroutableIsAnError(t *testing.T) {
 	v := sharedVhost(t)
-	pub := open(t, v.URL, publisher.Config{})
+	pub := testapp.DialPublisher(t, v.URL, publisher.Config{})
 	err := pub.Publish(t.Context(), surehop.Message{Exchange: "amq.direct", RoutingKey: "nobody", ID: "lonely"})
 	failure := wantFailure(t, err, publisher.ErrUnroutable)
 	if failure.ID != "lonely" || failure.Exchange != "amq.direct" || failure.RoutingKey != "nobody" || failure.MayHaveArrived {
@@ -106,7 +107,7 @@ func TestUnroutableIsAnError(t *testing.T) {
 func TestReturnsMatchWhenIDsRepeat(t *testing.T) {
 	v := sharedVhost(t)
 	rig.Must(t, v.Channel(t).QueueBind(inbox, "", "amq.headers", false, amqp.Table{"wanted": true}))
-	pub := open(t, v.URL, publisher.Config{})
+	pub := testapp.DialPublisher(t, v.URL, publisher.Config{})
 	pick := func(routable bool) string { return map[bool]string{true: inbox, false: "nobody"}[routable] }
 	for name, differBy := range map[string]func(routable bool) surehop.Message{
 		"key": func(routable bool) surehop.Message { return surehop.Message{RoutingKey: pick(routable)} },
@@ -136,8 +137,8 @@ func TestReturnsMatchWhenIDsRepeat(t *testing.T) {
 // Early nacks between late multiple-acks are what amqp091-go's listener gets wrong.
 func TestNackIsNeverSuccess(t *testing.T) {
 	v := sharedVhost(t)
-	declareQueue(t, v, "full", full)
-	pub := open(t, v.URL, publisher.Config{MaxNacks: 2})
+	v.DeclareQueue(t, "full", full)
+	pub := testapp.DialPublisher(t, v.URL, publisher.Config{MaxNacks: 2})
 	results := pub.PublishBatch(t.Context(), numbered(600, func(i int) surehop.Message {
 		return surehop.Message{RoutingKey: []string{inbox, "full"}[i%2]}
 	}))
@@ -152,8 +153,8 @@ func TestNackIsNeverSuccess(t *testing.T) {
 
 func TestNackedMessageIsResentUntilThereIsRoom(t *testing.T) {
 	v := sharedVhost(t)
-	declareQueue(t, v, "tight", amqp.Table{"x-queue-type": "classic", "x-max-length": int32(1), "x-overflow": "reject-publish"})
-	pub := open(t, v.URL, publisher.Config{MaxNacks: 100})
+	v.DeclareQueue(t, "tight", amqp.Table{"x-queue-type": "classic", "x-max-length": int32(1), "x-overflow": "reject-publish"})
+	pub := testapp.DialPublisher(t, v.URL, publisher.Config{MaxNacks: 100})
 	rig.Must(t, pub.Publish(t.Context(), surehop.Message{RoutingKey: "tight", ID: "first"}))
 	second := publishAsync(t, pub, surehop.Message{RoutingKey: "tight"})
 	rig.Eventually(t, "a resend", func() bool { return pub.Stats().Resent > 0 })
@@ -168,7 +169,7 @@ func TestNackedMessageIsResentUntilThereIsRoom(t *testing.T) {
 func TestUnseenFailuresAreLoggedAndReportedOnce(t *testing.T) {
 	v := sharedVhost(t)
 	core, logs := observer.New(zap.ErrorLevel)
-	pub := newPublisher(t, dial(t, surehop.Config{URLs: []string{v.URL}, Logger: zap.New(core)}), publisher.Config{})
+	pub := testapp.Publisher(t, testapp.DialConfig(t, surehop.Config{URLs: []string{v.URL}, Logger: zap.New(core)}), publisher.Config{})
 	astray := func(id string) *publisher.Confirmation {
 		return publishAsync(t, pub, surehop.Message{RoutingKey: "nobody", ID: id})
 	}
@@ -194,7 +195,7 @@ func TestUnseenFailuresAreLoggedAndReportedOnce(t *testing.T) {
 func TestAsyncContextCoversOnlyAdmission(t *testing.T) {
 	v := sharedVhost(t)
 	proxy, url := v.Proxy(t)
-	pub := open(t, url, publisher.Config{})
+	pub := testapp.DialPublisher(t, url, publisher.Config{})
 	proxy.BlackHole()
 	request, finish := context.WithCancel(t.Context())
 	confirmation, err := pub.PublishAsync(request, toInbox(0))
@@ -213,8 +214,8 @@ func TestAsyncContextCoversOnlyAdmission(t *testing.T) {
 
 func TestClientCloseWaitsForOpenPublishers(t *testing.T) {
 	v := sharedVhost(t)
-	client := dial(t, surehop.Config{URLs: []string{v.URL}})
-	pub := newPublisher(t, client, publisher.Config{})
+	client := testapp.Dial(t, v.URL)
+	pub := testapp.Publisher(t, client, publisher.Config{})
 	for i := range 500 {
 		publishAsync(t, pub, toInbox(i))
 	}
@@ -229,26 +230,26 @@ func TestClientCloseWaitsForOpenPublishers(t *testing.T) {
 
 func TestWeakerModes(t *testing.T) {
 	v := sharedVhost(t)
-	declareQueue(t, v, "classic", classic)
-	declareQueue(t, v, "full", full)
-	client := dial(t, surehop.Config{URLs: []string{v.URL}})
+	v.DeclareQueue(t, "classic", classic)
+	v.DeclareQueue(t, "full", full)
+	client := testapp.Dial(t, v.URL)
 
-	transient := newPublisher(t, client, publisher.Config{Transient: true})
+	transient := testapp.Publisher(t, client, publisher.Config{Transient: true})
 	rig.Must(t, transient.Publish(t.Context(), surehop.Message{RoutingKey: "classic"}))
 	if mode := v.Drain(t, "classic")[0].DeliveryMode; mode != amqp.Transient {
 		t.Errorf("delivery mode %d", mode)
 	}
 
-	events := newPublisher(t, client, publisher.Config{AllowUnroutable: true, MaxNacks: 1})
+	events := testapp.Publisher(t, client, publisher.Config{AllowUnroutable: true, MaxNacks: 1})
 	rig.Must(t, events.Publish(t.Context(), surehop.Message{RoutingKey: "nobody"}))
 	wantFailure(t, events.Publish(t.Context(), surehop.Message{RoutingKey: "full"}), publisher.ErrRejected)
 
-	once := newPublisher(t, client, publisher.Config{AtMostOnce: true})
+	once := testapp.Publisher(t, client, publisher.Config{AtMostOnce: true})
 	rig.Must(t, once.Publish(t.Context(), surehop.Message{RoutingKey: "full"}))
 	wantFailure(t, once.Publish(t.Context(), surehop.Message{Exchange: "missing"}), publisher.ErrRejected)
 	rig.Must(t, errors.Join(once.PublishBatch(t.Context(), numbered(3000, func(int) surehop.Message { return surehop.Message{RoutingKey: "classic"} }))...))
 
-	if transient.Guaranteed() || events.Guaranteed() || once.Guaranteed() || !newPublisher(t, client, publisher.Config{}).Guaranteed() {
+	if transient.Guaranteed() || events.Guaranteed() || once.Guaranteed() || !testapp.Publisher(t, client, publisher.Config{}).Guaranteed() {
 		t.Error("Guaranteed must be true for the zero config alone")
 	}
 	rig.Must(t, client.Close(t.Context()))
@@ -264,14 +265,14 @@ func TestHooksSeeEachMessageOnce(t *testing.T) {
 		defer mu.Unlock()
 		seen = append(seen, text)
 	}
-	client := dial(t, surehop.Config{URLs: []string{v.URL}, Hooks: surehop.Hooks{
+	client := testapp.DialConfig(t, surehop.Config{URLs: []string{v.URL}, Hooks: surehop.Hooks{
 		Publish: func(_ context.Context, msg *surehop.Message) func(error) {
 			msg.Headers["trace"] = msg.ID
 			return func(err error) { note(fmt.Sprint(msg.ID, " ", err == nil)) }
 		},
 		Event: func(event surehop.Event) { note(fmt.Sprint(event.MessageID, " ", event.Kind)) },
 	}})
-	pub := newPublisher(t, client, publisher.Config{})
+	pub := testapp.Publisher(t, client, publisher.Config{})
 	rig.Must(t, pub.Publish(t.Context(), toInbox(1)))
 	publishAsync(t, pub, toInbox(2))
 	pub.PublishBatch(t.Context(), []surehop.Message{toInbox(3), {ID: "4", RoutingKey: "nobody"}, {ID: "5", TTL: -1}})
@@ -291,10 +292,10 @@ func TestHooksSeeEachMessageOnce(t *testing.T) {
 // A caller that got ErrUnconfirmed sends the very same message again.
 func TestReturnIsNotTakenForAnEarlierCopy(t *testing.T) {
 	v := sharedVhost(t)
-	declareQueue(t, v, "slow", classic)
+	v.DeclareQueue(t, "slow", classic)
 	admin := v.Channel(t)
 	rig.Must(t, admin.QueueBind("slow", "key", "amq.direct", false, nil))
-	pub := open(t, v.URL, publisher.Config{Timeout: rig.Patience})
+	pub := testapp.DialPublisher(t, v.URL, publisher.Config{Timeout: rig.Patience})
 	msg := surehop.Message{Exchange: "amq.direct", RoutingKey: "key", ID: "same"}
 	rig.Must(t, pub.Publish(t.Context(), msg))
 	resume := suspend(t, v, "slow")
@@ -310,10 +311,10 @@ func TestReturnIsNotTakenForAnEarlierCopy(t *testing.T) {
 
 func TestFanOutIsRejectedIfOneQueueIsFull(t *testing.T) {
 	v := sharedVhost(t)
-	declareQueue(t, v, "full", full)
+	v.DeclareQueue(t, "full", full)
 	declareExchange(t, v, "both")
 	rig.Must(t, v.Channel(t).QueueBind("full", "#", "both", false, nil))
-	err := open(t, v.URL, publisher.Config{MaxNacks: 1}).Publish(t.Context(), surehop.Message{Exchange: "both"})
+	err := testapp.DialPublisher(t, v.URL, publisher.Config{MaxNacks: 1}).Publish(t.Context(), surehop.Message{Exchange: "both"})
 	if failure := wantFailure(t, err, publisher.ErrRejected); !failure.MayHaveArrived {
 		t.Errorf("%#v", failure)
 	}
@@ -323,7 +324,7 @@ func TestFanOutIsRejectedIfOneQueueIsFull(t *testing.T) {
 func TestAlternateExchangeCountsOnlyIfItRoutes(t *testing.T) {
 	v := sharedVhost(t)
 	rig.Must(t, v.Channel(t).ExchangeDeclare("first", "direct", true, false, false, false, amqp.Table{"alternate-exchange": "second"}))
-	pub := open(t, v.URL, publisher.Config{})
+	pub := testapp.DialPublisher(t, v.URL, publisher.Config{})
 	wantFailure(t, pub.Publish(t.Context(), surehop.Message{Exchange: "first"}), publisher.ErrUnroutable)
 	declareExchange(t, v, "second")
 	rig.Must(t, pub.Publish(t.Context(), surehop.Message{Exchange: "first"}))
@@ -332,7 +333,7 @@ func TestAlternateExchangeCountsOnlyIfItRoutes(t *testing.T) {
 func TestAtMostOnceIsNeverResent(t *testing.T) {
 	v := sharedVhost(t)
 	proxy, url := v.Proxy(t)
-	pub := open(t, url, publisher.Config{AtMostOnce: true})
+	pub := testapp.DialPublisher(t, url, publisher.Config{AtMostOnce: true})
 	rig.Must(t, pub.Publish(t.Context(), toInbox(0)))
 	rig.Must(t, v.Channel(t).QueueBind(inbox, "", "amq.fanout", false, nil))
 	rig.Must(t, pub.Publish(t.Context(), surehop.Message{Exchange: "amq.fanout"})) // opens the side channel

@@ -12,6 +12,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/internal/testdb"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/outbox"
@@ -66,12 +67,9 @@ func relayOne(t *testing.T, pub *publisher.Publisher, msg surehop.Message) {
 	rig.Must(t, err)
 	rig.Must(t, store.Transact(t.Context(), func(ctx context.Context, tx *sql.Tx) error { return box.Add(ctx, tx, msg) }))
 	before := pub.Stats()
-	ctx, stop := context.WithCancel(t.Context())
-	ended := make(chan error, 1)
-	go func() { ended <- box.Relay(ctx, pub) }()
+	stop := testapp.Relay(t, box, pub)
 	rig.Eventually(t, "the row's result", func() bool { return pub.Stats() != before })
 	stop()
-	rig.Must(t, <-ended)
 	if after := pub.Stats(); after.Confirmed != before.Confirmed+1 || after.Failed != before.Failed {
 		t.Errorf("the relay took the counts from %+v to %+v", before, after)
 	}
@@ -79,7 +77,7 @@ func relayOne(t *testing.T, pub *publisher.Publisher, msg surehop.Message) {
 
 func TestAnAnswerToDirectReplyToIsUnroutableOnlyIfItsRequesterHasGone(t *testing.T) {
 	v := sharedVhost(t)
-	pub := open(t, v.NewUser(t, writeOnly).URL, publisher.Config{})
+	pub := testapp.DialPublisher(t, v.NewUser(t, writeOnly).URL, publisher.Config{})
 	staying, leaving := newRequester(t, v), newRequester(t, v)
 	rig.Must(t, pub.Publish(t.Context(), staying.answer(1)))
 	rig.Must(t, transact(t, pub, staying.answer(2), toInbox(0)))
@@ -142,7 +140,7 @@ func TestDelayedMessageExchange(t *testing.T) {
 	}
 
 	t.Run("declared by someone else", func(t *testing.T) {
-		pub := open(t, v.URL, publisher.Config{})
+		pub := testapp.DialPublisher(t, v.URL, publisher.Config{})
 		for _, delay := range []any{50, uint8(50), 50.5, "50", 0, -50} {
 			rig.Must(t, pub.Publish(t.Context(), after(delay, "later")))
 		}
@@ -153,7 +151,7 @@ func TestDelayedMessageExchange(t *testing.T) {
 	})
 
 	t.Run("other returns stay failures", func(t *testing.T) {
-		pub := open(t, v.URL, publisher.Config{})
+		pub := testapp.DialPublisher(t, v.URL, publisher.Config{})
 		for _, msg := range []surehop.Message{{Exchange: "unbound"}, after(0, "unbound"), after(50, "plain"), after(50, "amq.direct"), after(50, "")} {
 			if failure := wantFailure(t, pub.Publish(t.Context(), msg), publisher.ErrUnroutable); failure.MayHaveArrived {
 				t.Errorf("%#v", failure)
@@ -166,12 +164,12 @@ func TestDelayedMessageExchange(t *testing.T) {
 	})
 
 	t.Run("declared by this client, behind another exchange", func(t *testing.T) {
-		client := dial(t, surehop.Config{URLs: []string{v.URL}})
+		client := testapp.Dial(t, v.URL)
 		rig.Must(t, topology.Declare(t.Context(), client, topology.Spec{Exchanges: []topology.Exchange{
 			{Name: "front"},
 			{Name: "own", Kind: kind, Args: args, Bindings: []topology.Binding{{Exchange: "front", Key: "slow.*"}}},
 		}}))
-		pub := newPublisher(t, client, publisher.Config{})
+		pub := testapp.Publisher(t, client, publisher.Config{})
 		rig.Must(t, pub.Publish(t.Context(), after(50, "own")))
 		msg := after(50, "front")
 		wantFailure(t, pub.Publish(t.Context(), msg), publisher.ErrUnroutable)
@@ -180,8 +178,8 @@ func TestDelayedMessageExchange(t *testing.T) {
 	})
 
 	t.Run("by a user who may only write", func(t *testing.T) {
-		client := dial(t, surehop.Config{URLs: []string{v.NewUser(t, writeOnly).URL}})
-		pub := newPublisher(t, client, publisher.Config{})
+		client := testapp.Dial(t, v.NewUser(t, writeOnly).URL)
+		pub := testapp.Publisher(t, client, publisher.Config{})
 		rig.Must(t, pub.Publish(t.Context(), surehop.Message{Exchange: "later"}))
 		wantFailure(t, pub.Publish(t.Context(), after(50, "plain")), publisher.ErrUnroutable)
 		// The broker shows this user no exchange's type, so the error says how to state it.

@@ -12,6 +12,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/publisher"
 	"github.com/surehop/surehop/topology"
@@ -54,8 +55,8 @@ type transactFunc = func(*testing.T, *publisher.Publisher, ...surehop.Message) e
 
 func TestTransactReturnsNilOnlyIfAFullQuorumQueueTookTheMessage(t *testing.T) {
 	v := sharedVhost(t)
-	declareQueue(t, v, "theirs", amqp.Table{"x-queue-type": "quorum", "x-max-length": int32(2), "x-overflow": "reject-publish"})
-	pub := open(t, v.URL, publisher.Config{MaxNacks: 1})
+	v.DeclareQueue(t, "theirs", amqp.Table{"x-queue-type": "quorum", "x-max-length": int32(2), "x-overflow": "reject-publish"})
+	pub := testapp.DialPublisher(t, v.URL, publisher.Config{MaxNacks: 1})
 	accepted := 0
 	for range 20 {
 		if err := transact(t, pub, surehop.Message{RoutingKey: "theirs"}); err == nil {
@@ -75,7 +76,7 @@ func TestTransactionSendsNothingIfOneMessageIsForbidden(t *testing.T) {
 		declareExchange(t, v, "closed")
 		user := v.NewUser(t, rig.Permissions{Write: "^open$"})
 		v.SetTopicPermissions(t, user.Name, "open", "^allowed$", ".*")
-		pub := open(t, user.URL, publisher.Config{})
+		pub := testapp.DialPublisher(t, user.URL, publisher.Config{})
 		good := surehop.Message{Exchange: "open", RoutingKey: "allowed"}
 		for _, bad := range []surehop.Message{{Exchange: "closed"}, {Exchange: "open"}, {Exchange: "open", RoutingKey: "allowed", UserID: "guest"}} {
 			if failure := wantFailure(t, transact(t, pub, good, bad), publisher.ErrRejected); failure.MayHaveArrived {
@@ -91,7 +92,7 @@ func TestTransactionSendsNothingIfOneMessageIsForbidden(t *testing.T) {
 
 func TestTransactionCommitsOrRollsBackWhole(t *testing.T) {
 	inBothModes(t, func(t *testing.T, v *rig.Vhost, transact transactFunc) {
-		pub := open(t, v.URL, publisher.Config{})
+		pub := testapp.DialPublisher(t, v.URL, publisher.Config{})
 		changedMind := errors.New("changed my mind")
 		if err := pub.Transact(t.Context(), func(tx *publisher.Tx) error {
 			return errors.Join(tx.Publish(t.Context(), toInbox(-1)), changedMind)
@@ -113,8 +114,8 @@ func TestTransactionCommitsOrRollsBackWhole(t *testing.T) {
 
 func TestTransactionReportsReturnsAndPartialCommits(t *testing.T) {
 	inBothModes(t, func(t *testing.T, v *rig.Vhost, transact transactFunc) {
-		declareQueue(t, v, "full", full)
-		pub := open(t, v.URL, publisher.Config{})
+		v.DeclareQueue(t, "full", full)
+		pub := testapp.DialPublisher(t, v.URL, publisher.Config{})
 		err := transact(t, pub, toInbox(1), surehop.Message{RoutingKey: "nobody", ID: "lonely"})
 		if failure := wantFailure(t, err, publisher.ErrUnroutable); failure.ID != "lonely" || len(v.Drain(t, inbox)) != 1 {
 			t.Errorf("got %v", err)
@@ -127,7 +128,7 @@ func TestTransactionReportsReturnsAndPartialCommits(t *testing.T) {
 
 func TestUnconfirmedTransactionRefusesAQueueThatWouldLoseItsMessages(t *testing.T) {
 	v := sharedVhost(t)
-	client := dial(t, surehop.Config{URLs: []string{v.URL}})
+	client := testapp.Dial(t, v.URL)
 	rig.Must(t, topology.Declare(t.Context(), client, topology.Spec{
 		Exchanges: []topology.Exchange{{Name: "shop", Kind: topology.Topic}},
 		Queues: []topology.Queue{
@@ -135,7 +136,7 @@ func TestUnconfirmedTransactionRefusesAQueueThatWouldLoseItsMessages(t *testing.
 			{Name: "roomy", Bindings: []topology.Binding{{Exchange: "shop", Key: "#"}}},
 		},
 	}))
-	pub := newPublisher(t, client, publisher.Config{})
+	pub := testapp.Publisher(t, client, publisher.Config{})
 	err := transactUnconfirmed(t.Context(), pub, surehop.Message{Exchange: "shop", RoutingKey: "order.placed"})
 	if wantFailure(t, err, publisher.ErrInvalid); !strings.Contains(err.Error(), `"bounded"`) {
 		t.Errorf("got %v", err)
@@ -147,7 +148,7 @@ func TestUnconfirmedTransactionRefusesAQueueThatWouldLoseItsMessages(t *testing.
 func TestTransactionIsSentAgainAfterALostCommit(t *testing.T) {
 	inBothModes(t, func(t *testing.T, v *rig.Vhost, transact transactFunc) {
 		proxy, url := v.Proxy(t)
-		pub := open(t, url, publisher.Config{})
+		pub := testapp.DialPublisher(t, url, publisher.Config{})
 		rig.Must(t, transact(t, pub, toInbox(0)))
 		proxy.HoldReplies()
 		result := make(chan error)
@@ -164,7 +165,7 @@ func TestTransactionIsSentAgainAfterALostCommit(t *testing.T) {
 
 func TestTransactionWaitsForEarlierMessagesOfItsKeys(t *testing.T) {
 	inBothModes(t, func(t *testing.T, v *rig.Vhost, transact transactFunc) {
-		pub := open(t, v.URL, publisher.Config{})
+		pub := testapp.DialPublisher(t, v.URL, publisher.Config{})
 		msgs := numbered(50, toInbox)
 		var want []string
 		for i := range msgs {
@@ -182,7 +183,7 @@ func TestTransactionWaitsForEarlierMessagesOfItsKeys(t *testing.T) {
 
 func TestConcurrentTransactionsKeepTheirOwnResults(t *testing.T) {
 	inBothModes(t, func(t *testing.T, v *rig.Vhost, transact transactFunc) {
-		pub := open(t, v.URL, publisher.Config{})
+		pub := testapp.DialPublisher(t, v.URL, publisher.Config{})
 		results := make([]error, 100)
 		var callers sync.WaitGroup
 		for i := range results {
@@ -198,8 +199,8 @@ func TestConcurrentTransactionsKeepTheirOwnResults(t *testing.T) {
 
 func TestCommitsThatAreNeverAnsweredHoldUpNothing(t *testing.T) {
 	v := sharedVhost(t)
-	declareQueue(t, v, "stuck", classic)
-	client := dial(t, surehop.Config{URLs: []string{v.URL}})
+	v.DeclareQueue(t, "stuck", classic)
+	client := testapp.Dial(t, v.URL)
 	defer suspend(t, v, "stuck")()
 	forsake := func(pub *publisher.Publisher, count int) {
 		ctx, leave := context.WithCancel(rig.Context(t))
@@ -213,20 +214,20 @@ func TestCommitsThatAreNeverAnsweredHoldUpNothing(t *testing.T) {
 		v.Drain(t, inbox)
 	}
 
-	closing := newPublisher(t, client, publisher.Config{Timeout: time.Hour})
+	closing := testapp.Publisher(t, client, publisher.Config{Timeout: time.Hour})
 	forsake(closing, 1)
 	if err := closing.Close(within(t, 20*time.Second)); err != nil {
 		t.Errorf("Close waited for a commit whose caller had left: %v", err)
 	}
 
-	pub := newPublisher(t, client, publisher.Config{Timeout: time.Second})
+	pub := testapp.Publisher(t, client, publisher.Config{Timeout: time.Second})
 	forsake(pub, 16)
 	rig.Must(t, transactUnconfirmed(within(t, 20*time.Second), pub, toInbox(1)))
 }
 
 func TestIdleTransactionsLeaveChannelsForPublishing(t *testing.T) {
 	inBothModes(t, func(t *testing.T, v *rig.Vhost, transact transactFunc) {
-		pub := open(t, v.URL+"?channel_max=4", publisher.Config{})
+		pub := testapp.DialPublisher(t, v.URL+"?channel_max=4", publisher.Config{})
 		results := make([]error, 50)
 		var callers sync.WaitGroup
 		for i := range results {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/publisher"
 )
@@ -66,10 +67,10 @@ func publishAtRandom(t *testing.T, pub *publisher.Publisher, random *rand.Rand, 
 
 func TestResultsAgreeWithTheQueueUnderEveryFaultAtOnce(t *testing.T) {
 	v := sharedVhost(t)
-	declareQueue(t, v, "full", full)
+	v.DeclareQueue(t, "full", full)
 	proxy, url := v.Proxy(t)
-	client := dial(t, surehop.Config{URLs: []string{url}})
-	pub := newPublisher(t, client, publisher.Config{MaxUnconfirmed: 32, MaxNacks: 2, Timeout: rig.Patience})
+	client := testapp.Dial(t, url)
+	pub := testapp.Publisher(t, client, publisher.Config{MaxUnconfirmed: 32, MaxNacks: 2, Timeout: rig.Patience})
 	byCaller := make([][]outcome, 16)
 	var callers sync.WaitGroup
 	for caller := range byCaller {

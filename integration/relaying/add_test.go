@@ -17,6 +17,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/outbox"
 	"github.com/surehop/surehop/publisher"
@@ -118,12 +119,12 @@ func TestIDAndTraceAreFixedAtAdd(t *testing.T) {
 	headers := map[string]any{"tenant": "a"}
 	s.add(surehop.Message{RoutingKey: queue, Headers: headers})
 
-	client := at(s.vhost.URL)
+	client := surehop.Config{URLs: []string{s.vhost.URL}}
 	client.Hooks.Publish = func(_ context.Context, msg *surehop.Message) func(error) {
 		msg.Headers["traceparent"] = "polling loop"
 		return nil
 	}
-	relay(t, s.Outbox, newPublisher(t, client, publisher.Config{}))
+	testapp.Relay(t, s.Outbox, testapp.Publisher(t, testapp.DialConfig(t, client), publisher.Config{}))
 	s.awaitPending(0)
 	got := s.vhost.Drain(t, queue)[0]
 	if id == "" || got.MessageId != id || !reflect.DeepEqual(got.Headers, amqp.Table{"tenant": "a", "traceparent": "request"}) {

@@ -12,6 +12,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/internal/testdb"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/outbox"
@@ -40,7 +41,7 @@ func TestFailingRowHoldsOnlyItsKeyAndIsParked(t *testing.T) {
 			t.Errorf("the oldest age is %v", age)
 		}
 
-		s.declare("unbound", nil)
+		s.vhost.DeclareQueue(s.t, "unbound", nil)
 		_, err := s.Retry(rig.Context(t), parked[0].Row)
 		rig.Must(t, err)
 		s.awaitPending(2)
@@ -57,11 +58,11 @@ func TestFailingRowHoldsOnlyItsKeyAndIsParked(t *testing.T) {
 func TestEachKindOfRowErrorIsParkedAlone(t *testing.T) {
 	t.Parallel()
 	s := postgresService(t, impatient)
-	s.declare("full", amqp.Table{"x-max-length": 0, "x-overflow": "reject-publish"})
+	s.vhost.DeclareQueue(s.t, "full", amqp.Table{"x-max-length": 0, "x-overflow": "reject-publish"})
 	s.add(message("corrupt", ""), surehop.Message{Exchange: "missing"}, to("full", message("nacked", "")))
 	s.exec("UPDATE surehop_outbox SET envelope = substring(envelope for 9) WHERE id = 1")
 	s.add(series(10, 0, 10)...)
-	relay(t, s.Outbox, newPublisher(t, at(s.vhost.URL), publisher.Config{MaxNacks: 1}))
+	testapp.Relay(t, s.Outbox, testapp.DialPublisher(t, s.vhost.URL, publisher.Config{MaxNacks: 1}))
 
 	parked := s.awaitParked(3)
 	for i, cause := range []string{"corrupt", "missing", "rejected"} {
@@ -70,7 +71,7 @@ func TestEachKindOfRowErrorIsParkedAlone(t *testing.T) {
 		}
 	}
 	s.awaitPending(3)
-	wantSeries(t, s.arrived(queue), 10, 10)
+	wantSeries(t, s.vhost.DrainIDs(s.t, queue), 10, 10)
 }
 
 func TestParkedRowsAreListedAcrossPages(t *testing.T) {
@@ -99,7 +100,7 @@ func TestFailedRowWaitsBeforeItsNextAttempt(t *testing.T) {
 	s := postgresService(t, outbox.Config{RetryDelay: time.Hour})
 	s.add(to("unbound", message("failing", "")))
 	pub := s.publisher()
-	relay(t, s.Outbox, pub)
+	testapp.Relay(t, s.Outbox, pub)
 	for i := range 5 { // each takes a listing, which would bring the row back
 		s.add(message(fmt.Sprint(i), ""))
 		s.awaitPending(1)
@@ -113,7 +114,7 @@ func TestFailedRowWaitsBeforeItsNextAttempt(t *testing.T) {
 func TestStuckKeyWithALongBacklogStarvesNoOther(t *testing.T) {
 	t.Parallel()
 	s := postgresService(t, outbox.Config{MaxBufferedBytes: 64 << 10})
-	s.declare("full", amqp.Table{"x-max-length": 0, "x-overflow": "reject-publish"})
+	s.vhost.DeclareQueue(s.t, "full", amqp.Table{"x-max-length": 0, "x-overflow": "reject-publish"})
 	stuck := to("full", message("stuck", "hot"))
 	stuck.Body = make([]byte, 2<<10)
 	s.add(stuck)
@@ -122,10 +123,10 @@ func TestStuckKeyWithALongBacklogStarvesNoOther(t *testing.T) {
 		SELECT lane, added_at, size, envelope FROM surehop_outbox, generate_series(2, %d)`, backlog))
 	s.add(series(5, 0, 20)...)
 
-	relay(t, s.Outbox, newPublisher(t, at(s.vhost.URL), publisher.Config{MaxNacks: 1 << 20, Timeout: time.Hour}))
+	testapp.Relay(t, s.Outbox, testapp.DialPublisher(t, s.vhost.URL, publisher.Config{MaxNacks: 1 << 20, Timeout: time.Hour}))
 	rig.Eventually(t, "the other keys", func() bool { return s.vhost.Depth(t, queue) == 100 })
 	s.awaitPending(backlog)
-	wantSeries(t, s.arrived(queue), 5, 20)
+	wantSeries(t, s.vhost.DrainIDs(s.t, queue), 5, 20)
 }
 
 // Waiting out nacks for each of them would keep the publisher's window full.
@@ -133,10 +134,10 @@ func TestRowsForAFullQueueMakeWayForOthers(t *testing.T) {
 	t.Parallel()
 	const window, refused = 8, 400
 	s := postgresService(t, outbox.Config{RetryDelay: time.Hour})
-	s.declare("full", amqp.Table{"x-max-length": 0, "x-overflow": "reject-publish"})
+	s.vhost.DeclareQueue(s.t, "full", amqp.Table{"x-max-length": 0, "x-overflow": "reject-publish"})
 	s.add(append(slices.Repeat([]surehop.Message{{RoutingKey: "full"}}, refused), message("free", ""))...)
-	pub := newPublisher(t, at(s.vhost.URL), publisher.Config{MaxUnconfirmed: window, MaxNacks: 2})
-	relay(t, s.Outbox, pub)
+	pub := testapp.DialPublisher(t, s.vhost.URL, publisher.Config{MaxUnconfirmed: window, MaxNacks: 2})
+	testapp.Relay(t, s.Outbox, pub)
 	s.awaitPending(refused)
 	if resent := pub.Stats().Resent; resent == 0 || resent > refused/4 {
 		t.Errorf("%d rows were sent twice, want only the first few", resent)
@@ -150,15 +151,15 @@ func TestNothingIsLostWhenBothServersCrash(t *testing.T) {
 	s := serviceOn(t, db.Open(t), sqlstore.Postgres, outbox.Config{Lease: time.Second})
 	broker := rig.PrivateBroker(t, rig.BrokerConfig{})
 	s.vhost = broker.NewVhost(t)
-	s.declare(queue, amqp.Table{"x-queue-type": "quorum"})
+	s.vhost.DeclareQueue(s.t, queue, amqp.Table{"x-queue-type": "quorum"})
 	declared := time.Now()
 	s.add(series(keys, 0, length)...)
 	rig.Eventually(t, "the queue to be old enough for a crash", func() bool { return time.Since(declared) > 2*time.Second })
 
 	proxy, url := s.vhost.Proxy(t)
 	proxy.Delay(time.Millisecond)
-	pub := newPublisher(t, at(url), publisher.Config{})
-	relay(t, s.Outbox, pub)
+	pub := testapp.DialPublisher(t, url, publisher.Config{})
+	testapp.Relay(t, s.Outbox, pub)
 	rig.Eventually(t, "the first confirms", func() bool { return pub.Stats().Confirmed > 5*keys })
 	rig.Must(t, errors.Join(broker.Kill(t.Context()), db.Server.Kill(t.Context())))
 	rig.Must(t, errors.Join(db.Server.Start(t.Context()), broker.Start(t.Context())))
@@ -166,16 +167,16 @@ func TestNothingIsLostWhenBothServersCrash(t *testing.T) {
 		backlog, err := s.Backlog(t.Context())
 		return err == nil && backlog.Pending == 0
 	})
-	wantSeries(t, s.arrived(queue), keys, length)
+	wantSeries(t, s.vhost.DrainIDs(s.t, queue), keys, length)
 }
 
 func TestBrokerOutageCostsNoAttemptsAndHoldsNoTransaction(t *testing.T) {
 	t.Parallel()
 	s := postgresService(t, outbox.Config{MaxAttempts: 1, PollInterval: 20 * time.Millisecond})
 	proxy, url := s.vhost.Proxy(t)
-	pub := newPublisher(t, at(url), publisher.Config{Timeout: 200 * time.Millisecond})
+	pub := testapp.DialPublisher(t, url, publisher.Config{Timeout: 200 * time.Millisecond})
 	s.add(series(4, 0, 1)...)
-	relay(t, s.Outbox, pub)
+	testapp.Relay(t, s.Outbox, pub)
 	s.awaitPending(0)
 
 	failuresPass := func(count uint64) {
@@ -197,7 +198,7 @@ func TestBrokerOutageCostsNoAttemptsAndHoldsNoTransaction(t *testing.T) {
 	failuresPass(8) // not sent
 	proxy.Restore()
 	s.awaitPending(0)
-	wantSeries(t, s.arrived(queue), 4, 5)
+	wantSeries(t, s.vhost.DrainIDs(s.t, queue), 4, 5)
 }
 
 func TestDatabaseOutageIsWaitedOut(t *testing.T) {
@@ -220,14 +221,14 @@ func TestDatabaseOutageIsWaitedOut(t *testing.T) {
 
 			proxy.Refuse() // from the start
 			proxy.Cut()
-			relay(t, box, s.publisher())
+			testapp.Relay(t, box, s.publisher())
 			for round := range 3 {
 				s.add(series(10, 30*round, 30*round+30)...)
 				outage()
 				rig.Eventually(t, "the round to begin", func() bool { return s.vhost.Depth(t, queue) > 300*round })
 			}
 			s.awaitPending(0)
-			wantSeries(t, s.arrived(queue), 10, 90)
+			wantSeries(t, s.vhost.DrainIDs(s.t, queue), 10, 90)
 		})
 	}
 }
@@ -237,7 +238,7 @@ func TestRelayRefusesWhatWouldLoseOrNeverSend(t *testing.T) {
 	ctx, s := rig.Context(t), postgresService(t, outbox.Config{})
 	s.add(message("kept", ""))
 	for _, weak := range []publisher.Config{{Transient: true}, {AllowUnroutable: true}, {AtMostOnce: true}} {
-		if err := s.Relay(ctx, newPublisher(t, at(s.vhost.URL), weak)); err == nil || !strings.Contains(err.Error(), "weaker mode") {
+		if err := s.Relay(ctx, testapp.DialPublisher(t, s.vhost.URL, weak)); err == nil || !strings.Contains(err.Error(), "weaker mode") {
 			t.Errorf("with %+v Relay returned %v", weak, err)
 		}
 	}
@@ -261,7 +262,7 @@ func TestRelayEndsWhileNothingAnswers(t *testing.T) {
 	dbProxy, proxied := db.Proxy(t)
 	s := serviceOn(t, proxied.Open(t), sqlstore.MySQL, outbox.Config{})
 	brokerProxy, url := s.vhost.Proxy(t)
-	pub := newPublisher(t, at(url), publisher.Config{Timeout: time.Hour})
+	pub := testapp.DialPublisher(t, url, publisher.Config{Timeout: time.Hour})
 	brokerProxy.BlackHole()
 	s.add(message("kept", ""))
 

@@ -82,7 +82,7 @@ func wantFormat1Marks(t *testing.T, store *sqlstore.Store) {
 
 func wantFormat1Outbox(t *testing.T, s *sqlService) {
 	s.add(message("new", "parked-key"))
-	s.declare("due", nil)
+	s.vhost.DeclareQueue(s.t, "due", nil)
 	s.relay()
 	rig.Eventually(t, "the due message", func() bool { return s.vhost.Depth(t, "due") == 1 })
 	s.awaitPending(3)

@@ -31,7 +31,7 @@ func BenchmarkCommitToConsumer(b *testing.B) {
 }
 
 func measureLatency(b *testing.B, s *sqlService, transact func(context.Context, func(context.Context, *sql.Tx) error) error, idle time.Duration) {
-	s.declare("quorum", amqp.Table{"x-queue-type": "quorum"})
+	s.vhost.DeclareQueue(s.t, "quorum", amqp.Table{"x-queue-type": "quorum"})
 	deliveries, err := s.vhost.Channel(b).Consume("quorum", "", true, false, false, false, nil)
 	rig.Must(b, err)
 	s.relay()

@@ -2,21 +2,20 @@
 package relaying_test
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	amqp "github.com/rabbitmq/amqp091-go"
 	"go.uber.org/goleak"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/internal/testdb"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/outbox"
@@ -47,10 +46,11 @@ type sqlService = service[*sql.Tx]
 
 func newService[Tx any](t testing.TB, store storetest.OutboxStore[Tx], cfg outbox.Config) *service[Tx] {
 	t.Helper()
+	cfg.Logger = cmp.Or(cfg.Logger, testapp.Logger(t))
 	box, err := outbox.New(store, cfg)
 	rig.Must(t, err)
 	s := &service[Tx]{Outbox: box, t: t, store: store, vhost: rig.NewVhost(t)}
-	s.declare(queue, nil)
+	s.vhost.DeclareQueue(s.t, queue, nil)
 	return s
 }
 
@@ -78,12 +78,6 @@ func inEach(t *testing.T, cfg outbox.Config, test func(*testing.T, *sqlService),
 	testdb.InEach(t, func(t *testing.T, dialect sqlstore.Dialect) {
 		test(t, serviceOn(t, testdb.Open(t, dialect), dialect, cfg))
 	}, dialects...)
-}
-
-func (s *service[Tx]) declare(name string, args amqp.Table) {
-	s.t.Helper()
-	_, err := s.vhost.Channel(s.t).QueueDeclare(name, true, false, false, false, args)
-	rig.Must(s.t, err)
 }
 
 func (s *service[Tx]) add(msgs ...surehop.Message) {
@@ -122,47 +116,13 @@ func (s *service[Tx]) exec(query string) {
 	rig.Must(s.t, err)
 }
 
-func newPublisher(t testing.TB, client surehop.Config, cfg publisher.Config) *publisher.Publisher {
-	t.Helper()
-	c, err := surehop.Dial(rig.Context(t), client)
-	rig.Must(t, err)
-	pub, err := publisher.New(c, cfg)
-	rig.Must(t, err)
-	t.Cleanup(func() { // tests leave links broken and messages unconfirmed
-		ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
-		defer cancel()
-		_ = pub.Close(ctx)
-		_ = c.Close(ctx)
-	})
-	return pub
-}
-
-func at(url string) surehop.Config {
-	return surehop.Config{URLs: []string{url}}
-}
-
 func (s *service[Tx]) publisher() *publisher.Publisher {
 	s.t.Helper()
-	return newPublisher(s.t, at(s.vhost.URL), publisher.Config{})
-}
-
-// relay runs a relay until the test ends or stop is called.
-func relay[Tx any](t testing.TB, box *outbox.Outbox[Tx], pub *publisher.Publisher) (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	ended := make(chan error, 1)
-	go func() { ended <- box.Relay(ctx, pub) }()
-	stop = sync.OnceFunc(func() {
-		cancel()
-		if err := <-ended; err != nil {
-			t.Errorf("Relay returned %v", err)
-		}
-	})
-	t.Cleanup(stop)
-	return stop
+	return testapp.DialPublisher(s.t, s.vhost.URL, publisher.Config{})
 }
 
 func (s *service[Tx]) relay() (stop func()) {
-	return relay(s.t, s.Outbox, s.publisher())
+	return testapp.Relay(s.t, s.Outbox, s.publisher())
 }
 
 func (s *service[Tx]) backlog() outbox.Backlog {
@@ -197,20 +157,9 @@ func (s *service[Tx]) awaitOwners(count int) {
 	})
 }
 
-// arrived empties a queue and returns the IDs in it.
-func (s *service[Tx]) arrived(queue string) (ids []string) {
-	s.t.Helper()
-	for _, d := range s.vhost.Drain(s.t, queue) {
-		ids = append(ids, d.MessageId)
-	}
-	return ids
-}
-
 func (s *service[Tx]) wantArrived(queue string, want ...string) {
 	s.t.Helper()
-	if got := s.arrived(queue); !slices.Equal(got, want) {
-		s.t.Fatalf("%s got %q, want %q", queue, got, want)
-	}
+	rig.WantList(s.t, queue, s.vhost.DrainIDs(s.t, queue), want...)
 }
 
 func message(id, orderKey string) surehop.Message {

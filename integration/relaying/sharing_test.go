@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/integration/internal/testapp"
 	"github.com/surehop/surehop/integration/internal/testdb"
 	"github.com/surehop/surehop/integration/rig"
 	"github.com/surehop/surehop/outbox"
@@ -22,7 +23,7 @@ func TestBacklogLargerThanTheBufferArrivesOnceAndInOrder(t *testing.T) {
 		s.add(series(3, 0, 600)...)
 		s.relay()
 		s.awaitPending(0)
-		if repeats := wantSeries(t, s.arrived(queue), 3, 600); repeats > 0 {
+		if repeats := wantSeries(t, s.vhost.DrainIDs(s.t, queue), 3, 600); repeats > 0 {
 			t.Errorf("%d messages were repeated", repeats)
 		}
 	})
@@ -36,7 +37,7 @@ func TestRelaysShareTheWorkAndHandItOver(t *testing.T) {
 		)
 		for range 3 {
 			pub := s.publisher()
-			pubs, stops = append(pubs, pub), append(stops, relay(t, s.Outbox, pub))
+			pubs, stops = append(pubs, pub), append(stops, testapp.Relay(t, s.Outbox, pub))
 		}
 		s.awaitOwners(3)
 		s.add(series(100, 0, 5)...)
@@ -51,7 +52,7 @@ func TestRelaysShareTheWorkAndHandItOver(t *testing.T) {
 		stops[0]()
 		stops[1]()
 		s.awaitPending(0)
-		wantSeries(t, s.arrived(queue), 100, 10)
+		wantSeries(t, s.vhost.DrainIDs(s.t, queue), 100, 10)
 	})
 }
 
@@ -64,7 +65,7 @@ func TestStoppedRelayLeavesNothingToWaitFor(t *testing.T) {
 	stop()
 	s.relay()
 	s.awaitPending(0)
-	wantSeries(t, s.arrived(queue), 20, 100)
+	wantSeries(t, s.vhost.DrainIDs(s.t, queue), 20, 100)
 }
 
 // remoteRelay is a relay with links of its own, as in another process.
@@ -79,8 +80,8 @@ func startRemoteRelay(s *sqlService, db *rig.DB, cfg outbox.Config) remoteRelay 
 	broker, url := s.vhost.Proxy(s.t)
 	box, err := outbox.New(testdb.Migrated(s.t, proxied.Open(s.t), sqlstore.Config{Dialect: sqlstore.Postgres}), cfg)
 	rig.Must(s.t, err)
-	pub := newPublisher(s.t, at(url), publisher.Config{Timeout: time.Hour})
-	relay(s.t, box, pub)
+	pub := testapp.DialPublisher(s.t, url, publisher.Config{Timeout: time.Hour})
+	testapp.Relay(s.t, box, pub)
 	return remoteRelay{database, broker, pub}
 }
 
@@ -114,7 +115,7 @@ func TestAnotherRelayTakesOver(t *testing.T) {
 			s.awaitOwners(2)
 			s.add(series(40, 10, 20)...)
 			s.awaitPending(0)
-			wantSeries(t, s.arrived(queue), 40, 20)
+			wantSeries(t, s.vhost.DrainIDs(s.t, queue), 40, 20)
 		})
 	}
 }
@@ -136,7 +137,7 @@ func TestAnotherRelayTakesOverFromOneFrozenInATransaction(t *testing.T) {
 
 	s.relay()
 	rig.Eventually(t, "an empty outbox", func() bool { return s.backlog() == outbox.Backlog{} })
-	wantSeries(t, s.arrived(queue), 1, 2)
+	wantSeries(t, s.vhost.DrainIDs(s.t, queue), 1, 2)
 }
 
 func TestLockedScheduledMessageHoldsBackNoOther(t *testing.T) {
@@ -210,7 +211,7 @@ func TestOrderHoldsWithSeveralRelaysThroughFaults(t *testing.T) {
 	}
 	bind()
 	s.awaitPending(0)
-	wantSeries(t, s.arrived(queue), keys, length)
+	wantSeries(t, s.vhost.DrainIDs(s.t, queue), keys, length)
 }
 
 func TestRelayingGoesOnAfterARestoreIntoAFreshDatabase(t *testing.T) {
@@ -228,5 +229,5 @@ func TestRelayingGoesOnAfterARestoreIntoAFreshDatabase(t *testing.T) {
 	fresh.add(series(2, 5, 10)...)
 	fresh.relay()
 	fresh.awaitPending(0)
-	wantSeries(t, fresh.arrived(queue), 2, 10)
+	wantSeries(t, fresh.vhost.DrainIDs(fresh.t, queue), 2, 10)
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -150,6 +151,33 @@ func Eventually(t testing.TB, what string, done func() bool) {
 			t.Fatalf("timed out waiting for %s", what)
 		}
 		time.Sleep(pause)
+	}
+}
+
+// Await returns the next value from ch, and ends the test if that takes longer than Patience.
+func Await[T any](t testing.TB, what string, ch <-chan T) (value T) {
+	t.Helper()
+	select {
+	case value = <-ch:
+	case <-time.After(Patience):
+		t.Fatalf("timed out waiting for %s", what)
+	}
+	return value
+}
+
+// Want ends the test unless got equals want.
+func Want[T comparable](t testing.TB, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+// WantList ends the test unless got holds exactly want, in order.
+func WantList[T comparable](t testing.TB, what string, got []T, want ...T) {
+	t.Helper()
+	if !slices.Equal(got, want) {
+		t.Fatalf("%s: got %v, want %v", what, got, want)
 	}
 }
 

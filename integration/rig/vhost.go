@@ -70,6 +70,13 @@ func (v *Vhost) dial(t testing.TB) (ch *amqp.Channel, hangUp func()) {
 	return ch, hangUp
 }
 
+// DeclareQueue declares a durable queue without Surehop.
+func (v *Vhost) DeclareQueue(t testing.TB, name string, args amqp.Table) {
+	t.Helper()
+	_, err := v.Channel(t).QueueDeclare(name, true, false, false, false, args)
+	Must(t, err)
+}
+
 // Queue returns a queue's current counts of ready messages and of consumers,
 // and whether it exists.
 func (v *Vhost) Queue(t testing.TB, name string) (amqp.Queue, bool) {
@@ -110,6 +117,15 @@ func (v *Vhost) Drain(t testing.TB, queue string) []amqp.Delivery {
 			all = append(all, consumeSome(t, ch, queue, int(d.MessageCount))...)
 		}
 	}
+}
+
+// DrainIDs is Drain for a test that needs only the message IDs.
+func (v *Vhost) DrainIDs(t testing.TB, queue string) (ids []string) {
+	t.Helper()
+	for _, d := range v.Drain(t, queue) {
+		ids = append(ids, d.MessageId)
+	}
+	return ids
 }
 
 // fewMessages is what Drain fetches one by one. Each get costs a quorum queue a disk sync.
