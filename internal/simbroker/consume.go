@@ -2,6 +2,8 @@ package simbroker
 
 import (
 	"cmp"
+	"encoding/base64"
+	"encoding/binary"
 	"fmt"
 	"slices"
 	"strconv"
@@ -101,10 +103,20 @@ func (ch *channel) consumeReplies(s *subscription, noWait bool) *refusal {
 	case ch.replyAddress != "":
 		return refuse(amqp.PreconditionFailed, "reply consumer already set")
 	}
-	ch.replyAddress, ch.replyTag = fmt.Sprint(replyTo, ".", s.serial), s.tag
+	ch.replyAddress, ch.replyTag = newReplyAddress(s.serial), s.tag
 	ch.broker.requesters[ch.replyAddress] = ch
 	ch.reply(noWait, basicConsume, s.tag)
 	return nil
+}
+
+// newReplyAddress has RabbitMQ's form: a process ID in Erlang's external format and a key,
+// each in base64.
+func newReplyAddress(serial int) string {
+	const version, pidTag, shortAtomTag, node = 131, 88, 119, "reply@1"
+	number := binary.BigEndian.AppendUint32(nil, uint32(serial))
+	var serialAndCreation [8]byte
+	pid := slices.Concat([]byte{version, pidTag, shortAtomTag, byte(len(node))}, []byte(node), number, serialAndCreation[:])
+	return replyTo + "." + base64.StdEncoding.EncodeToString(pid) + "." + base64.StdEncoding.EncodeToString(number)
 }
 
 func (ch *channel) deliverReply(m *message) {

@@ -14,8 +14,8 @@ const (
 	fanout  = "fanout"
 	topic   = "topic"
 	headers = "headers"
-	// delayedMessage returns every mandatory message. It routes it all the same, as its
-	// x-delayed-type says, after the milliseconds in the message's x-delay header.
+	// delayedMessage routes as its x-delayed-type says. It first holds a message whose
+	// x-delay header is from 1 to 2^32-1 milliseconds, and returns it if it is mandatory.
 	delayedMessage = "x-delayed-message"
 )
 

@@ -3,6 +3,7 @@ package simbroker_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -193,6 +194,46 @@ func TestDelayedExchangeReturnsAndDelivers(t *testing.T) {
 		equal(t, "before", f.Queue("q").Ready.Messages, 0)
 		time.Sleep(3 * time.Second)
 		equal(t, "after", f.Queue("q").Ready.Messages, 1)
+	})
+}
+
+func TestDelayedExchangeHoldsOnlyMessagesWithADelayInRange(t *testing.T) {
+	for delay, held := range map[any]bool{
+		nil: false, 0: false, -1: false, int64(1 << 32): false, "soon": false, 0.5: false, true: false,
+		1: true, int64(1<<32 - 1): true, "2000": true, 1.5: true, float32(2): true,
+	} {
+		simulate(t, func(t *testing.T, f fixture) {
+			returns := f.ch.NotifyReturn(make(chan amqp.Return, 2))
+			must(t, f.ch.ExchangeDeclare("later", "x-delayed-message", true, false, false, false, amqp.Table{"x-delayed-type": "direct"}))
+			must(t, f.ch.QueueBind("q", "bound", "later", false, nil))
+			for _, key := range []string{"bound", "unbound"} {
+				must(t, f.ch.Publish("later", key, true, false, amqp.Publishing{Headers: amqp.Table{"x-delay": delay}}))
+			}
+			firstReturned := (<-returns).RoutingKey
+			equal(t, fmt.Sprintf("returned with a delay of %#v", delay), firstReturned == "bound", held)
+			equal(t, fmt.Sprintf("held with a delay of %#v", delay), f.Queue("q").Ready.Messages == 0, held)
+		})
+	}
+}
+
+func TestTheLibraryAnswersTheModelsDirectReplyAddress(t *testing.T) {
+	simulate(t, func(t *testing.T, f fixture) {
+		const replyTo = "amq.rabbitmq.reply-to"
+		replies, err := f.ch.Consume(replyTo, "", true, false, false, false, nil)
+		must(t, err)
+		must(t, f.ch.Publish("", "q", true, false, amqp.Publishing{ReplyTo: replyTo}))
+		request, _, err := f.ch.Get("q", true)
+		must(t, err)
+		client, err := surehop.Dial(t.Context(), surehop.Config{URLs: []string{simbroker.URL}, DialContext: f.app.DialContext, Logger: zap.NewNop()})
+		must(t, err)
+		defer client.Close(t.Context())
+		pub, err := publisher.New(client, publisher.Config{})
+		must(t, err)
+		answer := surehop.Message{RoutingKey: request.ReplyTo, ID: "answer"}
+		must(t, pub.Publish(t.Context(), answer))
+		equal(t, "the reply", (<-replies).MessageId, "answer")
+		must(t, f.ch.Close())
+		equal(t, "a late answer is unroutable", errors.Is(pub.Publish(t.Context(), answer), publisher.ErrUnroutable), true)
 	})
 }
 

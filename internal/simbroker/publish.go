@@ -2,6 +2,7 @@ package simbroker
 
 import (
 	"cmp"
+	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -124,9 +125,8 @@ func (ch *channel) publish(in *incoming) (o outcome) {
 		return o
 	}
 	var queues []*queue
-	if e := b.exchanges[m.exchange]; e != nil && e.kind == delayedMessage {
-		delay, _ := integer(m.Headers["x-delay"])
-		b.routeLater(m, time.Duration(delay)*time.Millisecond)
+	if delay, held := b.delayOf(m); held {
+		b.after(delay, func() { b.routeDelayed(m) })
 	} else {
 		queues = b.route(m)
 	}
@@ -143,16 +143,29 @@ func (ch *channel) publish(in *incoming) (o outcome) {
 	return o
 }
 
-func (b *Broker) routeLater(m *message, delay time.Duration) {
-	route := func() {
-		for _, q := range b.route(m) {
-			q.offer(m, nil)
-		}
+// delayOf returns how long m's exchange holds it, if at all. The header may be any number,
+// or a whole number as text.
+func (b *Broker) delayOf(m *message) (delay time.Duration, held bool) {
+	if e := b.exchanges[m.exchange]; e == nil || e.kind != delayedMessage {
+		return 0, false
 	}
-	if delay > 0 {
-		b.after(delay, route)
-	} else {
-		route()
+	var millis int64
+	switch header := m.Headers["x-delay"].(type) {
+	case string:
+		millis, _ = strconv.ParseInt(header, 10, 64)
+	case float32:
+		millis = int64(header)
+	case float64:
+		millis = int64(header)
+	default:
+		millis, _ = integer(header)
+	}
+	return time.Duration(millis) * time.Millisecond, millis >= 1 && millis <= math.MaxUint32
+}
+
+func (b *Broker) routeDelayed(m *message) {
+	for _, q := range b.route(m) {
+		q.offer(m, nil)
 	}
 }
 
