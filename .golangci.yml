@@ -57,7 +57,7 @@ linters:
       rules:
         internal:
           list-mode: lax
-          files: ["${base-path}/internal/**", "!${base-path}/internal/handling/**", "!$test"]
+          files: ["${base-path}/internal/**", "!${base-path}/internal/{dispatch,handling}/**", "!$test"]
           allow: [github.com/surehop/surehop/internal/]
           deny: &upward
             - pkg: github.com/surehop/surehop
@@ -77,9 +77,10 @@ linters:
           deny: *upward
         services:
           list-mode: lax
-          files: ["${base-path}/{consumer,internal/handling,outbox,deadletter}/**", "!$test"]
+          files: ["${base-path}/{consumer,internal/dispatch,internal/handling,outbox,deadletter}/**", "!$test"]
           allow:
             - github.com/surehop/surehop$
+            - github.com/surehop/surehop/consumer/internal/
             - github.com/surehop/surehop/idempotency
             - github.com/surehop/surehop/internal/
             - github.com/surehop/surehop/publisher

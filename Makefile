@@ -11,6 +11,7 @@ help: ## List the targets. ARGS="..." passes flags to demo, bench, chaos and com
 # The fault runs check deadlines, so they get the machine to themselves.
 test: ## Run every unit and integration test with the race detector
 	$(TEST) ./...
+	go test -count=1 ./consumer -run TestRandomRuns -sim.runs=3000
 	cd integration && $(TEST) $$(go list ./... | grep -v -e /integration/chaos -e /integration/install)
 	cd integration && $(TEST) -p=1 ./chaos/...
 

@@ -2,12 +2,14 @@ package consumer
 
 import (
 	"cmp"
+	"crypto/rand"
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/consumer/internal/source"
+	"github.com/surehop/surehop/consumer/internal/window"
 	"github.com/surehop/surehop/idempotency"
 	"github.com/surehop/surehop/internal/declare"
 	"github.com/surehop/surehop/internal/handling"
@@ -71,8 +73,6 @@ type Config struct {
 // shape is the kind of handler that a constructor takes.
 type shape struct{ batch, tx, missing bool }
 
-const maxPrefetch = math.MaxUint16
-
 func (c Config) validate(queue topology.Queue, s shape) error {
 	var errs []error
 	refuse := func(broken bool, format string, args ...any) {
@@ -81,7 +81,7 @@ func (c Config) validate(queue topology.Queue, s shape) error {
 		}
 	}
 	count := func(name string, value int) {
-		refuse(value < 0 || value > maxPrefetch, "Config.%s is %d; it must be between 0 and 65,535", name, value)
+		refuse(value < 0 || value > window.Max, "Config.%s is %d; it must be between 0 and 65,535", name, value)
 	}
 	duration := func(name string, value time.Duration) {
 		refuse(value != 0 && value < time.Millisecond, "Config.%s is %v; it must be zero or at least 1ms", name, value)
@@ -155,4 +155,16 @@ func (c Config) withDefaults() Config {
 	c.DrainTimeout = cmp.Or(c.DrainTimeout, 30*time.Second)
 	c.Lease = cmp.Or(c.Lease, 15*time.Second)
 	return c
+}
+
+// settings is called after withDefaults.
+func (c Config) settings(queue topology.Queue, onStream error) source.Settings {
+	settings := source.Settings{
+		Queue: declare.Queue(queue), Workers: c.Concurrency, Prefetch: c.Prefetch, AtMostOnce: c.AtMostOnce,
+		DrainTimeout: c.DrainTimeout, StreamSince: c.StreamSince, OnStream: onStream,
+	}
+	if c.Scope == "" { // each reader of a stream gets every message, so they share no marks
+		settings.StreamReader = rand.Text()
+	}
+	return settings
 }

@@ -8,13 +8,13 @@ package consumer
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/surehop/surehop"
+	"github.com/surehop/surehop/consumer/internal/source"
 	"github.com/surehop/surehop/idempotency"
 	"github.com/surehop/surehop/internal/broker"
 	"github.com/surehop/surehop/internal/handling"
@@ -37,20 +37,14 @@ type BatchHandler func(ctx context.Context, batch []*surehop.Delivery) error
 type Consumer struct {
 	handle
 
-	client *surehop.Client
-	queue  topology.Queue
-	config Config
-	judge  *handling.Judge
-	// onStream is what is wrong with config if an Existing queue turns out to be a stream.
-	onStream error
-	// reader keeps this consumer's marks of a stream apart from other readers', unless Config.Scope names them.
-	reader  string
-	counts  counts
-	running atomic.Bool
+	client    *surehop.Client
+	executor  *handling.Executor
+	settings  source.Settings
+	batchWait time.Duration
 
-	mu         sync.Mutex // guards the fields below
-	subscribed chan struct{}
-	lastErr    error // why there is no subscription
+	running atomic.Bool
+	status  source.Status
+	counts  source.Counts
 }
 
 type handle = handling.Handle
@@ -89,7 +83,7 @@ func NewTxBatch[Tx any](client *surehop.Client, queue topology.Queue, store idem
 }
 
 func newLeasing(client *surehop.Client, queue topology.Queue, s shape, config Config, call handling.Call) (*Consumer, error) {
-	return newConsumer(client, queue, s, config, func(rules handling.Rules, config Config) *handling.Judge {
+	return newConsumer(client, queue, s, config, func(rules handling.Rules, config Config) *handling.Executor {
 		store := config.Store
 		if store == nil {
 			store = defaultStore(client, rules.Scope, queue.Temporary)
@@ -104,13 +98,13 @@ func newInbox[Tx any](client *surehop.Client, queue topology.Queue, store idempo
 	if store == nil {
 		return nil, errors.New("consumer: the store is nil")
 	}
-	return newConsumer(client, queue, s, config, func(rules handling.Rules, _ Config) *handling.Judge {
+	return newConsumer(client, queue, s, config, func(rules handling.Rules, _ Config) *handling.Executor {
 		return handling.WithInbox(rules, store, call)
 	})
 }
 
 func newConsumer(client *surehop.Client, queue topology.Queue, s shape, config Config,
-	newJudge func(handling.Rules, Config) *handling.Judge,
+	newExecutor func(handling.Rules, Config) *handling.Executor,
 ) (*Consumer, error) {
 	if client == nil {
 		return nil, errors.New("consumer: the client is nil")
@@ -125,49 +119,13 @@ func newConsumer(client *surehop.Client, queue topology.Queue, s shape, config C
 	}
 	onStream := config.validateForStream(s)
 	config = config.withDefaults()
-	judge := newJudge(rules, config)
-	var reader string
-	if config.Scope == "" {
-		reader = rand.Text()
-	}
+	executor := newExecutor(rules, config)
 	return &Consumer{
-		handle: handling.HandleOf(judge), client: client, queue: queue, config: config, judge: judge,
-		onStream: onStream, reader: reader, subscribed: make(chan struct{}),
+		handle: handling.HandleOf(executor), client: client, executor: executor,
+		settings: config.settings(queue, onStream), batchWait: config.BatchWait,
 	}, nil
 }
 
 // Subscribed returns a channel that is closed while the consumer has a
 // subscription. After losing that, the consumer hands out a new channel.
-func (c *Consumer) Subscribed() <-chan struct{} {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.subscribed
-}
-
-// setSubscription records a subscription if err is nil, and else why there is none.
-func (c *Consumer) setSubscription(err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.lastErr = err
-	switch was := isClosed(c.subscribed); {
-	case err == nil && !was:
-		close(c.subscribed)
-	case err != nil && was:
-		c.subscribed = make(chan struct{})
-	}
-}
-
-func (c *Consumer) subscription() (subscribed bool, whyNot error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return isClosed(c.subscribed), c.lastErr
-}
-
-func isClosed(ch <-chan struct{}) bool {
-	select {
-	case <-ch:
-		return true
-	default:
-		return false
-	}
-}
+func (c *Consumer) Subscribed() <-chan struct{} { return c.status.Subscribed() }

@@ -112,11 +112,14 @@ func (w *world) checkNothingLost() error {
 }
 
 // checkOrder wants the first successes of each key in order. A later success is a repeat,
-// which a lost ack can cause. If mayAdmit is set, a service may break the order and log that.
+// which a lost ack can cause. If mayAdmit is set, the order may break once a service has
+// logged that it can.
 func (w *world) checkOrder(mayAdmit bool) error {
-	admits := map[*service]bool{}
+	admits, warned := map[*service]bool{}, false
 	for _, s := range w.services {
-		admits[s] = mayAdmit && s.loggedError("out of order")
+		warned = warned || s.loggedError("out of order")
+		admits[s] = mayAdmit && warned
+		warned = warned || s.diedWhileWaitingForAnother()
 	}
 	seen, highest := make([]bool, len(w.sent)), map[string]call{}
 	var first error

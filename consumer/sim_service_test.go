@@ -29,7 +29,8 @@ type service struct {
 	endRun   context.CancelFunc
 	returned chan struct{} // closed when Run has returned
 	err      error         // from Run
-	dead     bool          // guarded by the journal's mutex
+	diedAt   time.Time
+	dead     bool // guarded by the journal's mutex
 }
 
 // start runs handler in a new service, on batches if config has a BatchSize.
@@ -108,7 +109,7 @@ func (s *service) die(cut func()) {
 	s.world.journal.mu.Lock()
 	s.RefuseDials(true)
 	cut()
-	s.dead = true
+	s.dead, s.diedAt = true, time.Now()
 	s.world.journal.mu.Unlock()
 
 	s.endRun()
@@ -122,6 +123,13 @@ func (s *service) loggedError(text string) bool {
 	return s.logs.Filter(func(entry observer.LoggedEntry) bool {
 		return entry.Level == zap.ErrorLevel && strings.Contains(entry.Message, text)
 	}).Len() > 0
+}
+
+// diedWhileWaitingForAnother reports whether the service died soon after it began to
+// wait for a consumer that may be stale.
+func (s *service) diedWhileWaitingForAnother() bool {
+	waits := s.logs.FilterMessageSnippet("if this process dies meanwhile, they may run out of order").All()
+	return len(waits) > 0 && !s.diedAt.IsZero() && s.diedAt.Sub(waits[len(waits)-1].Time) < 20*time.Second
 }
 
 func (s *service) healthy() bool   { return s.client.Health().Err() == nil }

@@ -1,17 +1,17 @@
 package surehoptest
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/consumer"
+	"github.com/surehop/surehop/internal/dispatch"
 	"github.com/surehop/surehop/internal/handling"
-	"github.com/surehop/surehop/internal/retry"
 )
 
 // NoBroker returns a client that is good only for making a consumer for [Drive].
@@ -45,86 +45,76 @@ type Outcome struct {
 	Err error
 }
 
-// Drive takes msgs through c's own handler, dedup store and retry rules, with no
-// broker and no waiting, and returns the outcome of each. c remembers what it has
-// handled from one call to the next. Drive fails if a publisher would refuse a
+// Drive takes msgs through c's own handler, dedup store, scheduler and retry rules,
+// with no broker and no waiting, and returns the outcome of each. c remembers what it
+// has handled from one call to the next. Drive fails if a publisher would refuse a
 // message, if the store is down, or if ctx ends.
 func Drive(ctx context.Context, c *consumer.Consumer, msgs ...surehop.Message) ([]Outcome, error) {
-	judge := handling.Of(c)
+	executor := handling.Of(c)
+	scheduler := dispatch.NewScheduler(dispatch.SchedulerConfig{Stop: ctx, GroupSize: executor.GroupSize})
+	run := &drive{
+		input: scheduler.NewInput(dispatch.InputConfig{Context: ctx}), open: len(msgs),
+		queue: dispatch.Queue{Delays: executor.Delays, HasRetry: true, HasDead: true},
+	}
 	outcomes := make([]Outcome, len(msgs))
-	open := make([]*driven, len(msgs))
 	for i, msg := range msgs {
 		sent, err := seal(ctx, &msg)
 		if err != nil {
 			return nil, fmt.Errorf("surehoptest: message %d: %w", i, err)
 		}
-		d := &driven{outcome: &outcomes[i]}
-		d.Delivery = &surehop.Delivery{Message: sent.open(), Attempt: 1, Queue: judge.Queue}
-		if d.key, err = judge.OrderKeyOf(d.Delivery, zap.NewNop()); err != nil {
-			d.Verdict = judge.Refused(err)
-			d.conclude()
+		d := &driven{drive: run, outcome: &outcomes[i]}
+		d.Owner, d.Delivery = d, &surehop.Delivery{Message: sent.open(), Attempt: 1, Queue: executor.Queue}
+		if d.Key, err = executor.OrderKeyOf(d.Delivery, zap.NewNop()); err != nil {
+			d.Result, d.Decided = executor.Refused(err), true
 		}
-		open[i] = d
+		run.input.Add(&d.Job)
 	}
-	worker := judge.NewWorker(ctx, zap.NewNop())
-	for {
-		if open = slices.DeleteFunc(open, func(d *driven) bool { return d.outcome.Fate != "" }); len(open) == 0 {
-			return outcomes, nil
-		}
-		if err := driveGroup(ctx, worker, nextGroup(open, judge.GroupSize)); err != nil {
+	worker := dispatch.NewWorker(ctx, scheduler, executor, zap.NewNop())
+	for run.open > 0 {
+		worker.Step()
+		if err := cmp.Or(executor.StoreErr(), ctx.Err()); err != nil && run.open > 0 {
 			return nil, fmt.Errorf("surehoptest: %w", err)
 		}
 	}
+	return outcomes, nil
+}
+
+// drive is one call of Drive. It stands in for the broker.
+type drive struct {
+	input *dispatch.Input
+	queue dispatch.Queue
+	open  int // messages that have no fate yet
 }
 
 // driven is a message on its way to an outcome.
 type driven struct {
-	handling.Item
+	dispatch.Job
 
-	key     string
+	drive   *drive
 	outcome *Outcome
 }
 
-// nextGroup takes the first messages that may run together.
-func nextGroup(open []*driven, size int) (group []*driven) {
-	for _, d := range open {
-		if d.key == "" || !slices.ContainsFunc(group, func(other *driven) bool { return other.key == d.key }) {
-			if group = append(group, d); len(group) == size {
-				break
-			}
-		}
-	}
-	return group
-}
+// RunAlone implements dispatch.Owner.
+func (*driven) RunAlone(run func()) { run() }
 
-func driveGroup(ctx context.Context, worker *handling.Worker, group []*driven) error {
-	items := make([]*handling.Item, len(group))
-	for i, d := range group {
-		items[i] = &d.Item
-	}
-	worker.Process(ctx, items)
-	var pause time.Duration // only for a message that someone else is handling
-	for _, d := range group {
-		switch d.Verdict.Action {
-		case handling.Stalled:
-			return d.Verdict.Err
-		case handling.Wait:
-			pause = max(pause, d.Verdict.Delay)
-		default:
-			d.conclude()
-		}
-	}
-	if pause == 0 {
-		return nil
-	}
-	return retry.Sleep(ctx, pause)
-}
-
-func (d *driven) conclude() {
-	if d.Verdict.Action == handling.Retry {
-		d.outcome.Delays = append(d.outcome.Delays, d.Verdict.Delay)
-		d.Delivery.Attempt++
+// Conclude takes the step that a consumer would, but skips retry delays.
+func (d *driven) Conclude() {
+	if fate, final := fates[d.Result.Action]; final {
+		d.outcome.Fate, d.outcome.Attempt, d.outcome.Err = fate, len(d.outcome.Delays)+1, d.Result.Err
+		d.drive.open--
+		d.Done()
 		return
 	}
-	d.outcome.Fate, d.outcome.Attempt, d.outcome.Err = fates[d.Verdict.Action], len(d.outcome.Delays)+1, d.Verdict.Err
+	step := dispatch.Route(d.Result, d.Key != "", d.drive.queue)
+	if step.NextAttempt {
+		d.outcome.Delays = append(d.outcome.Delays, step.Delay)
+		d.Delivery.Attempt++
+		step.Delay = 0
+	}
+	if step.Move == dispatch.Wait {
+		d.Again(step.Delay)
+		return
+	}
+	d.Done() // it comes back from its retry queue behind the others
+	d.drive.input.Add(&d.Job)
 }

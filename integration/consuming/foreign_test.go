@@ -106,7 +106,7 @@ func TestUnstatedSingleActiveConsumerStaysWithOneInstance(t *testing.T) {
 				s.send(numbered(1000, 0)...)
 				rig.Eventually(t, "all messages", func() bool { return active.Stats().Handled+standby.Stats().Handled >= 1000 })
 				rig.Want(t, "handled by the standby", standby.Stats().Handled, 0)
-				rig.Want(t, "the prefetch", active.Stats().Prefetch, 512)
+				rig.Want(t, "the prefetch suits a quick handler", active.Stats().Prefetch >= 16, true)
 			})
 		}
 	}

@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// maxExcuses is how often in a row a handler's error is put down to a store that
+	// maxTransientFailures is how often in a row a handler's error counts as the fault of a store that
 	// had just worked. A handler's own network errors look the same as the store's.
-	maxExcuses = 3
+	maxTransientFailures = 3
 	// storeTimeout bounds the beginning and the end of a transaction, and
 	// probeTimeout a check of whether the store answers.
 	storeTimeout = 30 * time.Second
@@ -30,13 +30,13 @@ type inbox[Tx any] struct {
 	call  func(context.Context, Tx, []*surehop.Delivery) error
 }
 
-// WithInbox returns a judge for a handler whose effects commit with the marks.
-func WithInbox[Tx any](rules Rules, store idempotency.TxStore[Tx], call func(context.Context, Tx, []*surehop.Delivery) error) *Judge {
+// WithInbox returns an executor for a handler whose effects commit with the marks.
+func WithInbox[Tx any](rules Rules, store idempotency.TxStore[Tx], call func(context.Context, Tx, []*surehop.Delivery) error) *Executor {
 	guarded, isGuarded := store.(idempotency.GuardedStore[Tx])
 	if !isGuarded {
 		guarded = unguardedStore[Tx]{store}
 	}
-	return &Judge{Rules: rules, Purger: store, decide: (&inbox[Tx]{store: guarded, call: call}).decide}
+	return &Executor{Rules: rules, Purger: store, decide: (&inbox[Tx]{store: guarded, call: call}).decide}
 }
 
 // transaction is how far one try at a group got.
@@ -74,8 +74,8 @@ func (b *inbox[Tx]) commit(ctx context.Context, w *Worker, parts ...[]*Item) boo
 		}
 		w.storeWorks()
 		for i, it := range items {
-			if it.Verdict.Action = Handled; t.claims[i].State != idempotency.Acquired {
-				it.Verdict = w.repeated(it, t.claims[i].Digest)
+			if it.Result.Action = Handled; t.claims[i].State != idempotency.Acquired {
+				it.Result = w.repeated(it, t.claims[i].Digest)
 			}
 		}
 	}
@@ -148,10 +148,10 @@ func (b *inbox[Tx]) recoverFrom(ctx context.Context, w *Worker, items []*Item, t
 	switch {
 	// After an early end, the failure of a named item may only be its consequence.
 	case fault == idempotency.Failed && named && w.Batch && (!endedEarly || len(items) == 1):
-		return b.commit(ctx, w, chargeFirstNamed(ctx, w, items, t.failed)...)
+		return b.commit(ctx, w, failFirstNamed(ctx, w, items, t.failed)...)
 	case fault == idempotency.Failed && len(items) == 1:
-		items[0].excuses = 0
-		w.charge(ctx, items[0], t.err)
+		items[0].transientFailures = 0
+		w.countAttempt(ctx, items[0], t.err)
 	case fault == idempotency.Failed && len(t.failed) == 1:
 		i := slices.Index(items, t.failed[0])
 		return b.commit(ctx, w, items[:i], items[i:i+1], items[i+1:])
@@ -163,15 +163,15 @@ func (b *inbox[Tx]) recoverFrom(ctx context.Context, w *Worker, items []*Item, t
 	return true
 }
 
-// settleCommitted gives verdicts to the items whose writes were committed, whole or
+// settleCommitted gives results to the items whose writes were committed, whole or
 // in part, although their transaction ended early. It returns the other items.
 func settleCommitted(items []*Item, ended *idempotency.EndedError) (rest []*Item) {
 	for i, it := range items {
 		switch {
 		case slices.Contains(ended.Committed, i):
-			it.Verdict = Verdict{Action: Handled}
+			it.Result = Result{Action: Handled}
 		case slices.Contains(ended.Partial, i): // whatever the handler asked for
-			it.Verdict = Verdict{Action: Park, Err: ended}
+			it.Result = Result{Action: Park, Err: ended}
 		default:
 			rest = append(rest, it)
 		}
@@ -179,18 +179,18 @@ func settleCommitted(items []*Item, ended *idempotency.EndedError) (rest []*Item
 	return rest
 }
 
-// chargeFirstNamed charges the first item that a batch handler named, and returns
+// failFirstNamed counts an attempt for the first item that a batch handler named, and returns
 // the parts left to commit. The others that it named go alone, because they may
 // have failed only for the first: PostgreSQL refuses all that follows an error.
-func chargeFirstNamed(ctx context.Context, w *Worker, items, given []*Item) (parts [][]*Item) {
+func failFirstNamed(ctx context.Context, w *Worker, items, given []*Item) (parts [][]*Item) {
 	named := map[*Item]bool{}
 	for i, it := range given {
-		if it.result == nil {
+		if it.runErr == nil {
 			continue
 		}
 		if named[it] = true; len(named) == 1 {
-			it.excuses = 0
-			w.charge(ctx, it, it.result)
+			it.transientFailures = 0
+			w.countAttempt(ctx, it, it.runErr)
 		} else {
 			parts = append(parts, given[i:i+1])
 		}
@@ -206,13 +206,13 @@ func (b *inbox[Tx]) blame(ctx context.Context, items []*Item, t transaction) ide
 		return fault
 	case t.claims == nil: // no handler ran, so no message is to blame
 		for _, it := range items {
-			it.excuses = 0
+			it.transientFailures = 0
 		}
 		return idempotency.Unavailable
 	case fault == idempotency.Unavailable && t.failed == nil: // the commit is in doubt
 		return fault
-	case fault == idempotency.Unavailable && t.failed[0].excuses < maxExcuses && !errors.Is(t.err, errTimeout):
-		t.failed[0].excuses++
+	case fault == idempotency.Unavailable && t.failed[0].transientFailures < maxTransientFailures && !errors.Is(t.err, errTimeout):
+		t.failed[0].transientFailures++
 		return fault
 	}
 	// A handler may have hidden the driver's error inside one of its own.
@@ -228,8 +228,8 @@ func (b *inbox[Tx]) blame(ctx context.Context, items []*Item, t transaction) ide
 func (b *inbox[Tx]) classify(t transaction) idempotency.Fault {
 	fault := b.store.Classify(t.err)
 	for _, it := range t.failed {
-		if it.result != nil {
-			fault = max(fault, b.store.Classify(it.result))
+		if it.runErr != nil {
+			fault = max(fault, b.store.Classify(it.runErr))
 		}
 	}
 	return fault

@@ -12,34 +12,34 @@ import (
 	"github.com/surehop/surehop/internal/retry"
 )
 
-// Item is a delivery on its way to a verdict. It may be offered many times.
+// Item is a delivery on its way to a result. It may be offered many times.
 type Item struct {
-	// Delivery is as it arrived, whatever a handler did to it, unless the verdict
+	// Delivery is as it arrived, whatever a handler did to it, unless the result
 	// is Handled. Process may replace the pointer.
 	Delivery *surehop.Delivery
-	Verdict  Verdict
+	Result   Result
 	// Reader is added to the scope of the item's mark.
 	Reader string
 
-	identified bool
-	key        string           // the ID, or the result of Rules.DedupKey
-	mark       idempotency.Mark // its ID is empty if the item is not deduplicated
-	owner      idempotency.Owner
-	waits      *backoff.ExponentialBackOff
-	excuses    int // failed runs that were put down to the store
+	identified        bool
+	key               string           // the ID, or the result of Rules.DedupKey
+	mark              idempotency.Mark // its ID is empty if the item is not deduplicated
+	owner             idempotency.Owner
+	waits             *backoff.ExponentialBackOff
+	transientFailures int // failed runs that counted as the store's fault
 
 	// These hold during one Process.
 	original *original
 	lent     bool  // a handler has had Delivery
-	result   error // of the last run
+	runErr   error // of the last run
 }
 
-// wait gives the verdict for an item that is in someone else's way.
+// wait gives the result for an item that cannot run now, as when another copy of it runs.
 func (it *Item) wait() {
 	if it.waits == nil {
 		it.waits = retry.Backoff(2*time.Millisecond, time.Second)
 	}
-	it.Verdict = Verdict{Action: Wait, Delay: it.waits.NextBackOff()}
+	it.Result = Result{Action: Wait, Delay: it.waits.NextBackOff()}
 }
 
 // takeBack undoes whatever a handler did to the delivery. The handler may have

@@ -17,19 +17,19 @@ type leases struct {
 	call   Call
 	store  idempotency.Store
 	length time.Duration
-	// remote is false for a store that dies with its owners. Its leases never
+	// remote is false for a store in this process's memory. Its leases never
 	// run out, and its calls never block.
 	remote bool
 }
 
-// WithLeases returns a judge for a handler whose effects lie outside the store.
-func WithLeases(rules Rules, store idempotency.Store, length time.Duration, call Call) *Judge {
+// WithLeases returns an executor for a handler whose effects lie outside the store.
+func WithLeases(rules Rules, store idempotency.Store, length time.Duration, call Call) *Executor {
 	l := &leases{call: call, store: store, length: math.MaxInt64}
-	judge := &Judge{Rules: rules, decide: l.decide}
+	executor := &Executor{Rules: rules, decide: l.decide}
 	if _, local := store.(*idempotency.Memory); !local {
-		l.remote, l.length, judge.Purger = true, length, store
+		l.remote, l.length, executor.Purger = true, length, store
 	}
-	return judge
+	return executor
 }
 
 func (l *leases) decide(ctx context.Context, w *Worker, items []*Item) {
@@ -44,7 +44,7 @@ func (l *leases) decide(ctx context.Context, w *Worker, items []*Item) {
 	defer l.record(w, owned)
 	if l.remote {
 		var stop func()
-		ctx, stop = l.keep(ctx, w, owned, since)
+		ctx, stop = l.keepRenewed(ctx, w, owned, since)
 		defer stop()
 	}
 	l.run(ctx, w, owned)
@@ -72,7 +72,7 @@ func (l *leases) claim(ctx context.Context, w *Worker, items []*Item) []*Item {
 		case idempotency.Acquired:
 			owned = append(owned, it)
 		case idempotency.Done:
-			it.Verdict = w.repeated(it, claim.Digest)
+			it.Result = w.repeated(it, claim.Digest)
 		case idempotency.Busy:
 			it.wait()
 		}
@@ -93,22 +93,22 @@ func (l *leases) run(ctx context.Context, w *Worker, items []*Item) {
 		return
 	}
 	for _, it := range items {
-		if it.result == nil {
-			it.Verdict.Action = Handled
+		if it.runErr == nil {
+			it.Result.Action = Handled
 		} else {
-			w.charge(ctx, it, it.result)
+			w.countAttempt(ctx, it, it.runErr)
 		}
 	}
 }
 
-// record ends the leases on items. A failure while the store is down is not
-// charged, because the two may well have one cause.
+// record ends the leases on items. A failure while the store is down costs no
+// attempt, because the two may well have one cause.
 func (l *leases) record(w *Worker, items []*Item) {
 	var down error
 	for _, it := range items {
 		switch {
 		case it.mark.ID == "":
-		case it.Verdict.Action == Handled:
+		case it.Result.Action == Handled:
 			l.complete(w, it)
 		default:
 			if down == nil {
@@ -116,7 +116,7 @@ func (l *leases) record(w *Worker, items []*Item) {
 				down = l.store.Release(ctx, it.mark.Key, it.owner)
 				cancel()
 			}
-			if down != nil && it.Verdict.Action != Discard {
+			if down != nil && it.Result.Action != Discard {
 				w.stall(down, it)
 			}
 		}
@@ -160,9 +160,9 @@ func (l *leases) bounded(ctx context.Context) (context.Context, context.CancelFu
 	return context.WithTimeout(ctx, limit)
 }
 
-// keep renews leases that were taken at since, until stop is called. The context
+// keepRenewed renews leases that were taken at since, until stop is called. The context
 // that it returns ends before a lease can have passed to someone else.
-func (l *leases) keep(ctx context.Context, w *Worker, items []*Item, since time.Time) (_ context.Context, stop func()) {
+func (l *leases) keepRenewed(ctx context.Context, w *Worker, items []*Item, since time.Time) (_ context.Context, stop func()) {
 	ctx, lose := context.WithCancelCause(ctx)
 	renewing, stopRenewing := context.WithCancel(w.life)
 	// Slow claims may have used the leases up, and then the handler must not start.

@@ -42,10 +42,10 @@ func (*freezingInbox) MarkAll(context.Context, struct{}, []idempotency.Mark) ([]
 
 func (*freezingInbox) Classify(error) idempotency.Fault { return idempotency.Failed }
 
-func actionOnOne(t *testing.T, judge *Judge) Action {
+func actionOnOne(t *testing.T, executor *Executor) Action {
 	it := &Item{Delivery: &surehop.Delivery{ID: "id", Attempt: 1}}
-	judge.NewWorker(t.Context(), zap.NewNop()).Process(t.Context(), []*Item{it})
-	return it.Verdict.Action
+	executor.NewWorker(t.Context(), zap.NewNop()).Process(t.Context(), []*Item{it})
+	return it.Result.Action
 }
 
 func TestSilentDatabaseIsAnOutageButASlowHandlerIsNot(t *testing.T) {
@@ -62,7 +62,7 @@ func TestSilentDatabaseIsAnOutageButASlowHandlerIsNot(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				store := &freezingInbox{frozen: c.frozen}
-				judge := WithInbox(Rules{Timeout: c.timeout}, store, func(ctx context.Context, _ struct{}, _ []*surehop.Delivery) error {
+				executor := WithInbox(Rules{Timeout: c.timeout}, store, func(ctx context.Context, _ struct{}, _ []*surehop.Delivery) error {
 					store.frozen = c.freezes
 					select {
 					case <-time.After(c.takes):
@@ -70,7 +70,7 @@ func TestSilentDatabaseIsAnOutageButASlowHandlerIsNot(t *testing.T) {
 					}
 					return ctx.Err()
 				})
-				if got := actionOnOne(t, judge); got != c.want {
+				if got := actionOnOne(t, executor); got != c.want {
 					t.Errorf("the action is %d, want %d", got, c.want)
 				}
 			})
@@ -90,8 +90,8 @@ func (slowLeases) Release(context.Context, idempotency.Key, idempotency.Owner) e
 
 func TestHandlerDoesNotStartOnALeaseThatHasRunOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		judge := WithLeases(Rules{}, slowLeases{}, time.Second, func(context.Context, []*surehop.Delivery) error { return nil })
-		if got := actionOnOne(t, judge); got != Wait {
+		executor := WithLeases(Rules{}, slowLeases{}, time.Second, func(context.Context, []*surehop.Delivery) error { return nil })
+		if got := actionOnOne(t, executor); got != Wait {
 			t.Errorf("the action is %d, want Wait", got)
 		}
 	})

@@ -17,16 +17,16 @@ import (
 )
 
 var (
-	errNoID     = errors.New("the message has no ID to deduplicate by; give it one, or set a key function in consumer.Config.DedupKey")
-	errNoKey    = errors.New("the key function, consumer.Config.DedupKey, returned an empty key")
-	errReusedID = errors.New("a message with the same ID and a different body, route, property or header was handled before")
-	errStranger = errors.New("the handler's Failures names a delivery that is not in the batch")
-	errTimeout  = errors.New("the handler ran past consumer.Config.Timeout")
+	errNoID       = errors.New("the message has no ID to deduplicate by; give it one, or set a key function in consumer.Config.DedupKey")
+	errNoKey      = errors.New("the key function, consumer.Config.DedupKey, returned an empty key")
+	errReusedID   = errors.New("a message with the same ID and a different body, route, property or header was handled before")
+	errNotInBatch = errors.New("the handler's Failures names a delivery that is not in the batch")
+	errTimeout    = errors.New("the handler ran past consumer.Config.Timeout")
 )
 
-// Worker judges one group at a time. It belongs to one goroutine.
+// Worker handles one group at a time. It belongs to one goroutine.
 type Worker struct {
-	*Judge
+	*Executor
 
 	// life outlasts the contexts of handlers: what was done is recorded even if
 	// its delivery is lost.
@@ -42,12 +42,12 @@ type Worker struct {
 }
 
 // NewWorker returns a worker that stops trying to record results when life ends.
-func (j *Judge) NewWorker(life context.Context, log *zap.Logger) *Worker {
-	w := &Worker{Judge: j, life: life, log: log}
-	if w.consumer.Scope = j.Scope; j.DedupKey != nil {
+func (e *Executor) NewWorker(life context.Context, log *zap.Logger) *Worker {
+	w := &Worker{Executor: e, life: life, log: log}
+	if w.consumer.Scope = e.Scope; e.DedupKey != nil {
 		w.consumer.Key = func(m *wire.Message) string {
 			// The function may not expect a message for another queue. Its panic means no match.
-			key, _ := keyOf("DedupKey", j.DedupKey, &surehop.Delivery{Message: surehop.Message(*m), Attempt: 1, Queue: j.Queue}, zap.NewNop())
+			key, _ := keyOf("DedupKey", e.DedupKey, &surehop.Delivery{Message: surehop.Message(*m), Attempt: 1, Queue: e.Queue}, zap.NewNop())
 			return key
 		}
 	}
@@ -55,16 +55,16 @@ func (j *Judge) NewWorker(life context.Context, log *zap.Logger) *Worker {
 	return w
 }
 
-// Process leaves a verdict on each item, even if the handler ends the goroutine.
-// A handler that fails once ctx has ended is not charged for it.
+// Process leaves a result on each item, even if the handler ends the goroutine.
+// A handler that fails once ctx has ended costs no attempt.
 func (w *Worker) Process(ctx context.Context, items []*Item) {
 	w.originals.keep(items)
 	defer w.conclude(items)
 	w.open = w.open[:0]
 	for _, it := range items {
-		it.Verdict = Verdict{}
+		it.Result = Result{}
 		if err := w.identify(it); err != nil {
-			it.Verdict = w.Refused(err)
+			it.Result = w.Refused(err)
 		} else {
 			w.open = append(w.open, it)
 		}
@@ -76,13 +76,13 @@ func (w *Worker) Process(ctx context.Context, items []*Item) {
 
 func (w *Worker) conclude(items []*Item) {
 	for _, it := range items {
-		if it.Verdict.Action == Undecided {
+		if it.Result.Action == Undecided {
 			it.wait()
 		}
-		if it.Verdict.Action != Handled {
+		if it.Result.Action != Handled {
 			it.takeBack()
 		}
-		it.original, it.result = nil, nil
+		it.original, it.runErr = nil, nil
 	}
 	clear(w.open)
 	w.single[0] = nil
@@ -135,29 +135,29 @@ func panicked(value any, log *zap.Logger) error {
 	return err
 }
 
-// repeated returns the verdict on an item whose key was handled before.
-func (w *Worker) repeated(it *Item, earlier idempotency.Digest) Verdict {
+// repeated returns the result for an item whose key was handled before.
+func (w *Worker) repeated(it *Item, earlier idempotency.Digest) Result {
 	if !identity.Matches(uint64(earlier), uint64(it.mark.Digest), len(it.original.Body)) && !w.ReusedIDIsDuplicate {
 		return w.Refused(errReusedID)
 	}
-	return Verdict{Action: Duplicate}
+	return Result{Action: Duplicate}
 }
 
-// charge gives an item the verdict for a failed run, unless ctx cut that short.
-func (w *Worker) charge(ctx context.Context, it *Item, err error) {
+// countAttempt gives an item the result for a failed run, unless ctx cut that short.
+func (w *Worker) countAttempt(ctx context.Context, it *Item, err error) {
 	if ctx.Err() == nil || w.AtMostOnce {
-		it.Verdict = w.Failed(it.original.Attempt, err)
+		it.Result = w.Failed(it.original.Attempt, err)
 	}
 }
 
-// stall gives items the verdict for a store that failed with err.
+// stall gives items the result for a store that failed with err.
 func (w *Worker) stall(err error, items ...*Item) {
 	err = fmt.Errorf("the deduplication store is unavailable: %w", err)
 	if w.storeErr.Swap(&err) == nil {
 		w.log.Error("pausing until the store is back", zap.Error(err))
 	}
 	for _, it := range items {
-		it.Verdict = Verdict{Action: Stalled, Err: err}
+		it.Result = Result{Action: Stalled, Err: err}
 	}
 }
 
@@ -167,7 +167,7 @@ func (w *Worker) storeWorks() {
 	}
 }
 
-// invoke runs the handler once and sets each item's result. It returns nil if
+// invoke runs the handler once and sets each item's runErr. It returns nil if
 // all succeeded, Failures if the handler named those that did not, and otherwise
 // the error that they share.
 func (w *Worker) invoke(ctx context.Context, items []*Item, call Call) (err error) {
@@ -194,7 +194,7 @@ func (w *Worker) invoke(ctx context.Context, items []*Item, call Call) (err erro
 		err = w.share(ctx, items, err)
 		for i, done := range dones {
 			if done != nil {
-				done(items[i].result)
+				done(items[i].runErr)
 			}
 		}
 	}()
@@ -230,13 +230,13 @@ func probe(err error) {
 }
 
 // interrupted explains a handler that did not return. After runtime.Goexit only
-// deferred calls run, so the verdicts are given here.
+// deferred calls run, so the results are given here.
 func (w *Worker) interrupted(items []*Item, panicValue any) error {
 	if panicValue != nil {
 		return panicked(panicValue, w.log)
 	}
 	for _, it := range items {
-		it.Verdict = w.Failed(it.original.Attempt, errGoexit)
+		it.Result = w.Failed(it.original.Attempt, errGoexit)
 	}
 	return errGoexit
 }
@@ -247,14 +247,14 @@ func (w *Worker) share(ctx context.Context, items []*Item, err error) error {
 		found := 0
 		for _, it := range items {
 			var listed bool
-			if it.result, listed = failures[it.Delivery]; listed {
+			if it.runErr, listed = failures[it.Delivery]; listed {
 				found++
 			}
 		}
 		switch {
 		case found < len(failures):
-			err = errStranger
-		case slices.ContainsFunc(items, func(it *Item) bool { return it.result != nil }):
+			err = errNotInBatch
+		case slices.ContainsFunc(items, func(it *Item) bool { return it.runErr != nil }):
 			return failures
 		default:
 			return nil
@@ -264,7 +264,7 @@ func (w *Worker) share(ctx context.Context, items []*Item, err error) error {
 		err = fmt.Errorf("%w: %w", errTimeout, err)
 	}
 	for _, it := range items {
-		it.result = err
+		it.runErr = err
 	}
 	return err
 }

@@ -156,6 +156,11 @@ func (m *Message) table() (amqp.Table, error) {
 			}
 		}
 	}
+	if value, set := headers[headerStreamFilter]; set {
+		if _, isText := value.(string); !isText { // a stream would close the connection
+			return nil, fmt.Errorf("header %q must be a string", headerStreamFilter)
+		}
+	}
 	return m.withOwnHeaders(headers)
 }
 

@@ -72,6 +72,7 @@ func TestPrepareNamesWhatIsWrong(t *testing.T) {
 		{Message{Headers: map[string]any{"CC": "one"}}, "list of routing keys"},
 		{Message{Headers: map[string]any{"x-surehop-user-id": "root"}}, "the library's own"},
 		{header([]string{strings.Repeat("x", 60<<10)}), "lists and maps count twice"},
+		{Message{Headers: map[string]any{"x-stream-filter-value": 7}}, "must be a string"},
 		{header(math.NaN()), `"h": the broker accepts neither NaN`},
 		{header([]float32{float32(math.Inf(1))}), "infinity"},
 		{header(uint64(math.MaxUint64)), "largest integer"},

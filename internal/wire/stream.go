@@ -12,6 +12,8 @@ import (
 // for each value that was bytes.
 const headerBackup = ownPrefix + "backup"
 
+const headerStreamFilter = "x-stream-filter-value"
+
 // HeaderStreamOffset is the header in which a stream gives a delivery's position.
 const HeaderStreamOffset = "x-stream-offset"
 

@@ -23,6 +23,9 @@ type Trail struct {
 	Error    string
 	FailedAt time.Time
 	Queue    string
+	// EarlierReturns counts the returns of the message's earlier copies, where a copy
+	// was made to stay below a delivery limit.
+	EarlierReturns int
 
 	// The remaining fields are only ever read from a delivery.
 
@@ -49,6 +52,7 @@ const (
 	headerTTL        = "x-surehop-ttl"
 	headerUserID     = "x-surehop-user-id"
 	headerNoID       = "x-surehop-no-id"
+	headerReturns    = "x-surehop-returns"
 	headerSetAside   = "x-surehop-headers"
 )
 
@@ -83,6 +87,7 @@ func Reroute(m Message, trail Trail, queue, login string) Message {
 	putIfSet(own, headerError, boundText(trail.Error))
 	putIfSet(own, headerFailedAt, formatTime(trail.FailedAt))
 	putIfSet(own, headerQueue, trail.Queue)
+	putIfSet(own, headerReturns, int64(trail.EarlierReturns))
 	putIfSet(own, headerTTL, ceilMillis(m.TTL))
 	putIfSet(own, headerUserID, cmp.Or(m.UserID, meta.claimedUser))
 	putIfSet(own, headerNoID, m.ID == "")
@@ -188,6 +193,7 @@ func (m *Message) undoReroute(headers map[string]any, trail *Trail) {
 		m.ID = ""
 	}
 	trail.Attempts = count(pop[int64](headers, headerAttempts))
+	trail.EarlierReturns = count(pop[int64](headers, headerReturns))
 	trail.NotBefore = parseTime(pop[string](headers, headerNotBefore))
 	trail.Error = pop[string](headers, headerError)
 	failedAt, queue := parseTime(pop[string](headers, headerFailedAt)), pop[string](headers, headerQueue)

@@ -1,0 +1,73 @@
+package window
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+// horizon is how much work is fetched ahead. It is more than a round trip, and little
+// enough that other instances get their share.
+const horizon = 100 * time.Millisecond
+
+// estimate is what is known of the handler's pace and the messages' size.
+type estimate struct {
+	workers int
+	// least keeps every worker's group full, with one message to spare.
+	least   int
+	pace    average      // nanoseconds for which a message occupies a worker
+	size    average      // bytes
+	handled atomic.Int64 // the messages behind pace
+}
+
+func (e *estimate) init(workers, groupSize int) {
+	e.workers, e.least = workers, min(workers*groupSize+1, Max)
+}
+
+// ObserveSize implements Sizer.
+func (e *estimate) ObserveSize(bytes int) { e.size.add(bytes) }
+
+// ObserveRun implements Sizer.
+func (e *estimate) ObserveRun(took time.Duration, messages int) {
+	e.pace.add(int(took) / messages)
+	e.handled.Add(int64(messages))
+}
+
+// Widest implements Sizer.
+func (e *estimate) Widest() int {
+	return max(e.least, min(MaxAdaptive, TargetBytes/max(e.size.get(), 1)))
+}
+
+// wanted is the window that the pace asks for, with at most ahead messages waiting.
+func (e *estimate) wanted(ahead int) int {
+	pace := e.pace.get()
+	if pace == 0 {
+		return e.least
+	}
+	return min(e.least+min(e.workers*int(horizon)/pace, ahead), e.Widest())
+}
+
+// timeFor is how long the workers need for so many messages.
+func (e *estimate) timeFor(messages int) time.Duration {
+	return time.Duration(e.pace.get()/e.workers) * time.Duration(messages)
+}
+
+// overflows reports whether more is held than the workers need and memory allows.
+func (e *estimate) overflows(s State) bool { return s.Bytes > OverflowBytes && s.Jobs > 2*e.least }
+
+// crowded reports whether blocked messages keep out others that a worker could run.
+func (e *estimate) crowded(s State) bool {
+	return s.Idle && 2*s.Blocked >= s.Window && s.Bytes < TargetBytes && e.Widest() > s.Window
+}
+
+// average is a moving average of about the last twenty samples. Concurrent samples
+// may overwrite each other, which only slows it.
+type average struct{ value atomic.Int64 }
+
+func (a *average) add(sample int) {
+	if old := a.get(); old > 0 {
+		sample = old + (sample-old)/16
+	}
+	a.value.Store(int64(max(sample, 1)))
+}
+
+func (a *average) get() int { return int(a.value.Load()) }
