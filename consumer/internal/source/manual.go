@@ -9,7 +9,6 @@ import (
 	"github.com/surehop/surehop/consumer/internal/crash"
 	"github.com/surehop/surehop/consumer/internal/subscription"
 	"github.com/surehop/surehop/consumer/internal/window"
-	"github.com/surehop/surehop/internal/declare"
 	"github.com/surehop/surehop/internal/dispatch"
 )
 
@@ -48,13 +47,10 @@ func newManualFlow(c *Config, p parts, rivals *rivals, stalls *stallWatch) *manu
 	}
 	checks := &admission{
 		input: f.input, progress: p.decoder.settler.progress, limit: f.limit,
-		explained: p.past.subscriptions, repeats: p.declared.Type == declare.Stream,
+		explained: p.past.subscriptions, repeats: p.profile.repeats, leastReturns: p.profile.leastReturns,
 	}
 	if p.declared.Crashes {
 		checks.detector = f.detector
-	}
-	if p.declared.Type != declare.Quorum {
-		checks.leastReturns = crash.ProbeAfter
 	}
 	keeper := newOrderKeeper(func(m *message) {
 		if checks.admit(m) > window.OverflowBytes {
@@ -148,7 +144,7 @@ func (f *manualFlow) serve() subscription.End {
 
 // adjust changes the window if key order or the sizer calls for that.
 func (f *manualFlow) adjust(now time.Time, next *plan) {
-	if f.profile.traits.Type == declare.Quorum {
+	if f.profile.mayStall {
 		var wait time.Duration
 		if wait, next.end = f.stalls.check(f.config.Work, f.sub, now); next.end.Ended() {
 			return

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"github.com/surehop/surehop/consumer/internal/crash"
 	"github.com/surehop/surehop/consumer/internal/window"
 	"github.com/surehop/surehop/internal/declare"
 )
@@ -24,6 +25,11 @@ type profile struct {
 	reorders bool
 	// maySkip says that a rejected message goes behind the returned ones only.
 	maySkip bool
+	// mayStall says that the queue can stop serving a subscription; see stallWatch.
+	mayStall bool
+	// repeats and leastReturns are those of admission.
+	repeats      bool
+	leastReturns int
 }
 
 func newProfile(settings Settings, groupSize int, traits declare.Traits, brokerVersion int) *profile {
@@ -31,15 +37,19 @@ func newProfile(settings Settings, groupSize int, traits declare.Traits, brokerV
 	p := &profile{
 		traits: traits, position: queueHead{}, limit: deliveryLimitOf(traits),
 		mayShare: queue.Name != "" && (traits.Shared || queue.Existing && !queue.SingleActiveConsumer && traits.Type != declare.Stream),
-		reorders: traits.Type == declare.Quorum,
 		// Before RabbitMQ 4, a queue with no delivery limit puts it behind all others.
 		maySkip: brokerVersion >= 4 || traits.HasDeliveryLimit,
+	}
+	if traits.Type == declare.Quorum {
+		p.reorders, p.mayStall = true, true
+	} else {
+		p.leastReturns = crash.ProbeAfter
 	}
 	switch {
 	case traits.Type == declare.Stream:
 		offsets := &streamOffset{since: settings.StreamSince}
 		p.sizer, p.resizer = window.NewAdaptive(settings.Workers, groupSize, window.NarrowAfter), offsets
-		p.position, p.reader = offsets, settings.StreamReader
+		p.position, p.reader, p.repeats = offsets, settings.StreamReader, true
 	case traits.Shared:
 		p.sizer, p.resizer = window.NewAdaptive(settings.Workers, groupSize, window.ShareAfter), secondConsumer{}
 		p.keepsHeld = true
@@ -59,7 +69,7 @@ func newProfile(settings Settings, groupSize int, traits declare.Traits, brokerV
 // to narrow the window.
 func (p *profile) mayHandBack(messages int) bool {
 	switch {
-	case p.traits.Type == declare.Stream: // nobody else would get them
+	case p.repeats: // a stream: nobody else would get them
 		return false
 	case messages == 0: // a keep-alive consumer would take the next message, and a standby the queue
 		return p.traits.Lasting && p.traits.Shared

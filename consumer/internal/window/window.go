@@ -13,9 +13,9 @@ const (
 	Max = math.MaxUint16
 	// MaxAdaptive is the largest prefetch that is chosen without being asked for.
 	MaxAdaptive = 4096
-	// TargetBytes is the most that a window should hold. If messages suddenly grow and
-	// OverflowBytes are held, they go back to the queue.
-	TargetBytes   = 32 << 20
+	// TargetBytes is the most that a window should hold.
+	TargetBytes = 32 << 20
+	// OverflowBytes is where messages that have suddenly grown go back to the queue.
 	OverflowBytes = 128 << 20
 
 	// ShareAfter is how much held work is worth giving back to other instances.
