@@ -10,8 +10,8 @@
 //     it. Any other result says whether the message can have arrived.
 //  2. A delivery is acked only after its handler succeeded, or after a copy is
 //     confirmed in a retry or dead queue.
-//  3. A repeated message ID does not run the handler again, as far as the
-//     chosen store remembers.
+//  3. A repeated message does not run the handler again, as far as the chosen
+//     store remembers, and a different one is never taken for it.
 //  4. Every call honours its context, whatever the broker or the network does.
 package surehop
 
