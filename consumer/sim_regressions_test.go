@@ -52,6 +52,25 @@ func TestKeyOrderSurvivesCleanRestarts(t *testing.T) {
 	}
 }
 
+func TestARestartAddsOneToADeliveryCount(t *testing.T) {
+	simulate(t, topology.Queue{Name: "q"}, func(w *world) {
+		w.declare(nil)
+		w.send(15000, 256, "a", "b", "c", "d")
+		const restarts = 3
+		for range restarts {
+			s := w.start(consumer.Config{}, func(context.Context, *surehop.Delivery) error { return errHandler })
+			time.Sleep(5 * time.Second)
+			w.must(s.stop())
+		}
+		most := 0
+		for _, m := range w.Ready("q") {
+			count, _ := m.Headers["x-delivery-count"].(int64)
+			most = max(most, int(count))
+		}
+		w.expect("the highest delivery count", most, restarts)
+	})
+}
+
 func TestTwoInstancesShareSlowWork(t *testing.T) {
 	for _, quick := range []int{20, 5000} {
 		t.Run(fmt.Sprintf("after %d quick messages", quick), func(t *testing.T) {

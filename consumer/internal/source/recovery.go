@@ -76,9 +76,11 @@ func (r *recovery) step(ctx context.Context, now time.Time, state subscription.S
 	return change, true, err
 }
 
-// makeRoom gets the next returned messages past a full window.
+// makeRoom gets the next returned messages past a full window. It widens in small steps,
+// because each new message that it fetches is one more for the next recovery.
 func (r *recovery) makeRoom(state subscription.State, back heldBack, held int) window.Change {
-	room := r.profile.sizer.Widest() - held
+	sizer := r.profile.sizer
+	room := min(sizer.MostHeld()-held, max(sizer.Widest()/4, sizer.First()))
 	switch {
 	case back.skipping:
 	case r.mayWiden && room > 0:
@@ -89,7 +91,7 @@ func (r *recovery) makeRoom(state subscription.State, back heldBack, held int) w
 		r.keeper.open("more messages were returned than fit in memory")
 		return window.Change{}
 	case state.Carried > 0: // skipping a message of an earlier consumer makes no room
-		return window.Change{Kind: window.Restart, Window: max(state.Window, r.profile.sizer.Widest())}
+		return window.Change{Kind: window.Restart, Window: max(state.Window, sizer.Widest())}
 	}
 	r.skip(state)
 	return window.Change{Recheck: quietTime}

@@ -37,6 +37,10 @@ func (e *estimate) Widest() int {
 	return max(e.least, min(MaxAdaptive, TargetBytes/max(e.size.get(), 1)))
 }
 
+// MostHeld implements Sizer. Next adds a window only to less than Widest. The third
+// part lets a successor fetch all of that again, and see the message behind it.
+func (e *estimate) MostHeld() int { return 3 * e.Widest() }
+
 // wanted is the window that the pace asks for, with at most ahead messages waiting.
 func (e *estimate) wanted(ahead int) int {
 	pace := e.pace.get()
@@ -56,7 +60,7 @@ func (e *estimate) overflows(s State) bool { return s.Bytes > OverflowBytes && s
 
 // crowded reports whether blocked messages keep out others that a worker could run.
 func (e *estimate) crowded(s State) bool {
-	return s.Idle && 2*s.Blocked >= s.Window && s.Bytes < TargetBytes && e.Widest() > s.Window
+	return s.Idle && 2*s.Blocked >= s.Window && s.Bytes < TargetBytes && e.Widest() > max(s.Window, s.Jobs)
 }
 
 // average is a moving average of about the last twenty samples. Concurrent samples

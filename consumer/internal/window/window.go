@@ -59,8 +59,8 @@ type Change struct {
 	Recheck time.Duration
 }
 
-// Sizer chooses the window for one queue. The Observe methods and Widest are safe for
-// concurrent use. The others belong to one goroutine.
+// Sizer chooses the window for one queue. First and Next belong to one goroutine. The
+// other methods are safe for concurrent use.
 type Sizer interface {
 	// First is the window to begin with.
 	First() int
@@ -68,6 +68,8 @@ type Sizer interface {
 	Next(State) Change
 	// Widest is the largest window that Next can choose at the present size of messages.
 	Widest() int
+	// MostHeld bounds the messages that successive windows hold together.
+	MostHeld() int
 	// ObserveSize records the memory that a message takes.
 	ObserveSize(bytes int)
 	// ObserveRun records the time that a worker spent on some messages.
@@ -82,6 +84,9 @@ func (f Fixed) First() int { return int(f) }
 
 // Widest implements Sizer.
 func (f Fixed) Widest() int { return int(f) }
+
+// MostHeld implements Sizer.
+func (f Fixed) MostHeld() int { return int(f) }
 
 // Next undoes a widening that key order needed, once few messages are left.
 func (f Fixed) Next(s State) Change {
