@@ -29,7 +29,9 @@ func startServers(t *testing.T, nodes int) chaos.Servers {
 }
 
 func TestSoundWorkersKeepEveryPromise(t *testing.T) {
-	themes := []chaos.Fault{chaos.KillLeader, chaos.KillCluster, chaos.MemoryAlarm, chaos.FullQueues, chaos.DeleteQueue, chaos.CrashDatabase}
+	themes := []chaos.Fault{
+		chaos.KillLeader, chaos.KillCluster, chaos.MemoryAlarm, chaos.FullQueues, chaos.DeleteQueue, chaos.CrashDatabase, chaos.RestartFailing,
+	}
 	onePass := slices.Values(first(len(themes), chaos.Schedule(1, themes)))
 	report := run(t, startServers(t, 3), chaos.Config{Rounds: onePass, Faults: math.MaxInt, Rate: 1000})
 	if broken := report.Broken(); len(broken) > 0 {
@@ -37,6 +39,11 @@ func TestSoundWorkersKeepEveryPromise(t *testing.T) {
 	}
 	if report.Ordered == 0 || report.Refused == 0 || report.TimedOut == 0 || report.Events["resent"] == 0 || report.Events["duplicate"] == 0 {
 		t.Error("the faults left a rule with nothing to check")
+	}
+	for _, theme := range themes {
+		if report.Faults[string(theme)] == 0 {
+			t.Errorf("the run ended before its round of %q", theme)
+		}
 	}
 }
 

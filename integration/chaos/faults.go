@@ -33,6 +33,9 @@ func (r *run) play(ctx context.Context, round Round) error {
 	var err error
 	if round.Servers.Fault != "" {
 		err = r.strike(ctx, round.Servers, func(ctx context.Context, s Strike) (heal, error) {
+			if s.Fault == RestartFailing {
+				return r.restartFailing(ctx)
+			}
 			return r.harmServers(ctx, s, workers.Wait)
 		})
 	}

@@ -25,11 +25,7 @@ const (
 	pollEvery  = 100 * time.Millisecond
 )
 
-var (
-	errStandstill = errors.New("work has stopped")
-	// inboxQueues are streams that move by effects in the database, whoever makes them.
-	inboxQueues = []string{worker.Ordered, worker.Relayed}
-)
+var errStandstill = errors.New("work has stopped")
 
 // expectProgress waits until the given nodes and the database serve, says so in the ledger,
 // and then holds off further faults until every stream has moved.
@@ -42,7 +38,8 @@ func (r *run) expectProgress(ctx context.Context, serving []*rig.Broker) error {
 	if err := probes.Wait(); err != nil {
 		return fmt.Errorf("the servers did not recover: %w", err)
 	}
-	expected := ledger.Record{Kind: ledger.Serving, At: time.Now(), Streams: inboxQueues}
+	// The keyed queues are streams that move by effects in the database, whoever makes them.
+	expected := ledger.Record{Kind: ledger.Serving, At: time.Now(), Streams: worker.Keyed}
 	for _, m := range r.crew {
 		expected.Streams = append(m.spec.Streams(), expected.Streams...)
 	}

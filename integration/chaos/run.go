@@ -178,6 +178,7 @@ func (r *run) hire(dsn string) error {
 		for i := range workersPerRole {
 			m := &member{dir: r.Dir, record: r.record, spec: worker.Spec{
 				Role: role, Name: workerName(role, i), DSN: dsn, Rate: r.Rate / workersPerRole, Flaw: r.Flaw,
+				FailFile: r.failFile(),
 			}}
 			r.crew[m.spec.Name] = m
 			for _, node := range rotated(r.Cluster.Nodes, len(r.crew)%len(r.Cluster.Nodes)) {

@@ -45,10 +45,15 @@ const (
 	LongAbsence Fault = "long absence"
 )
 
+// RestartFailing makes the handlers of the keyed queues fail, and meanwhile stops their
+// consumers cleanly and starts them again, several times.
+const RestartFailing Fault = "clean restarts during a failing handler"
+
 // Themes lists the faults that a round can be built around.
 var Themes = []Fault{
 	KillLeader, KillFollower, KillMajority, KillCluster, RollingRestart, FreezeNode,
 	MemoryAlarm, DiskAlarm, FullQueues, DeleteQueue, CrashDatabase, RestartDatabase, LongAbsence,
+	RestartFailing,
 }
 
 var (
@@ -81,7 +86,7 @@ type Strike struct {
 // before the next round begins.
 type Round struct {
 	Workers []Strike // each has its own target
-	Servers Strike   // optional
+	Servers Strike   // optional: the theme
 }
 
 func (r Round) String() string {
@@ -119,6 +124,8 @@ func draw(random *rand.Rand, theme Fault) Round {
 		round.Servers.For = pastClientHeartbeat
 	case LongAbsence:
 		round.Servers = Strike{}
+	case RestartFailing:
+		round.Servers.Target = "consumers"
 	}
 	for _, role := range roles {
 		absent := random.IntN(workersPerRole)
@@ -130,6 +137,8 @@ func draw(random *rand.Rand, theme Fault) Round {
 			case theme == FullQueues && role == worker.Consumer: // or the queues would stay empty
 				s.Fault, s.For = FreezeWorker, leadIn+round.Servers.For
 			case theme == DeleteQueue && role == worker.Consumer: // it must be there to be cancelled
+				continue
+			case theme == RestartFailing && role == worker.Consumer: // the theme restarts it
 				continue
 			}
 			round.Workers = append(round.Workers, s)

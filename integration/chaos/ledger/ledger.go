@@ -26,6 +26,10 @@ const (
 	Moved Kind = "moved"
 	// Handled says that a handler without an inbox has finished message ID.
 	Handled Kind = "handled"
+	// Failed says that a handler has failed because the harness asked for it, and Stopped
+	// that consumers have stopped for a restart. The harness waits for their Stream.
+	Failed  Kind = "failed"
+	Stopped Kind = "stopped"
 	// Events counts what the library has done on its own since the last such record.
 	Events Kind = "events"
 	// Leaked says that the goroutines in Text outlived Close.

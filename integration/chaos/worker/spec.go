@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"os"
 	"os/exec"
+	"slices"
 	"syscall"
 	"time"
 
@@ -53,6 +54,9 @@ const (
 // Accounted lists the queues whose every message is in the ledger.
 var Accounted = []string{Ordered, Relayed, Plain}
 
+// Keyed lists the queues whose messages have order keys.
+var Keyed = []string{Ordered, Relayed}
+
 // ProbeType marks the harness's own messages, which handlers pass over.
 const ProbeType = "probe"
 
@@ -62,13 +66,23 @@ const (
 	DumpGoroutines = syscall.SIGUSR2 // to its log
 )
 
+// RestartKeyed is the signal on which a consumer process stops the consumers of the keyed
+// queues cleanly, and starts new ones.
+const RestartKeyed = syscall.SIGHUP
+
+// StoppedStream is the stream of the ledger's Stopped records.
+const StoppedStream = "stopped"
+
+// FailedStream is the stream of a queue's Failed records in the ledger.
+func FailedStream(queue string) string { return "failed/" + queue }
+
 // Queue describes one of the queues.
 func Queue(name string) topology.Queue {
 	q := topology.Queue{
 		Name:                 name,
 		Bindings:             []topology.Binding{{Exchange: exchange, Key: name}},
 		Retry:                []time.Duration{100 * time.Millisecond, 100 * time.Millisecond},
-		SingleActiveConsumer: name == Ordered || name == Relayed,
+		SingleActiveConsumer: slices.Contains(Keyed, name),
 	}
 	if name == Pings {
 		q.Retry = []time.Duration{}
@@ -94,6 +108,9 @@ type Spec struct {
 	// Rate is how many messages a second a producer offers, over all queues.
 	Rate int
 	Flaw Flaw
+	// FailFile is a path. While a file is there, the handlers of the keyed queues fail
+	// without using up attempts.
+	FailFile string
 }
 
 const specVariable = "SUREHOP_CHAOS_WORKER"

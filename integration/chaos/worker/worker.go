@@ -171,15 +171,18 @@ func (w *worker) call(call ledger.Record, timeout time.Duration, do func(context
 	return outcomes
 }
 
-func (w *worker) moved(queue string) {
+func (w *worker) moved(queue string) { w.note(ledger.Moved, w.stream(queue)) }
+
+// note records that a stream is active, at most once in movedEvery.
+func (w *worker) note(kind ledger.Kind, stream string) {
 	w.mu.Lock()
-	due := time.Since(w.lastMoved[queue]) > movedEvery
+	due := time.Since(w.lastMoved[stream]) > movedEvery
 	if due {
-		w.lastMoved[queue] = time.Now()
+		w.lastMoved[stream] = time.Now()
 	}
 	w.mu.Unlock()
 	if due {
-		w.ledger.Add(ledger.Record{Kind: ledger.Moved, Stream: w.stream(queue)})
+		w.ledger.Add(ledger.Record{Kind: kind, Stream: stream})
 	}
 }
 
