@@ -211,11 +211,14 @@ func TestScheduledMessageWaitsAndThenJoinsItsKey(t *testing.T) {
 	})
 }
 
-// statementLog is a pgx tracer that keeps the first word of each statement.
+// statementLog is a pgx tracer that keeps the first word of each statement. It leaves out
+// the check of the standby, which a store makes after any commit that happens to be slow.
 type statementLog []string
 
 func (l *statementLog) TraceQueryStart(ctx context.Context, _ *pgx.Conn, data pgx.TraceQueryStartData) context.Context {
-	*l = append(*l, strings.Fields(data.SQL)[0])
+	if !strings.HasPrefix(data.SQL, "SELECT 1 WHERE CASE WHEN current_setting('synchronous_standby_names')") {
+		*l = append(*l, strings.Fields(data.SQL)[0])
+	}
 	return ctx
 }
 

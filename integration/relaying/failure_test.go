@@ -209,7 +209,7 @@ func TestDatabaseOutageIsWaitedOut(t *testing.T) {
 			db := newDB(t)
 			s := serviceOn(t, db.Open(t), dialect, outbox.Config{})
 			proxy, proxied := db.Proxy(t)
-			box, err := outbox.New(testdb.Migrated(t, proxied.Open(t), sqlstore.Config{Dialect: dialect}), outbox.Config{MaxAttempts: 1, Lease: time.Second})
+			box, err := outbox.New(testdb.Migrated(t, proxied.Open(t), sqlstore.Config{Dialect: dialect}), outbox.Config{MaxAttempts: 1, Lease: time.Second, Logger: testapp.Logger(t)})
 			rig.Must(t, err)
 			outage := func() {
 				proxy.Refuse()

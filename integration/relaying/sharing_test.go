@@ -78,6 +78,7 @@ func startRemoteRelay(s *sqlService, db *rig.DB, cfg outbox.Config) remoteRelay 
 	s.t.Helper()
 	database, proxied := db.Proxy(s.t)
 	broker, url := s.vhost.Proxy(s.t)
+	cfg.Logger = testapp.Logger(s.t)
 	box, err := outbox.New(testdb.Migrated(s.t, proxied.Open(s.t), sqlstore.Config{Dialect: sqlstore.Postgres}), cfg)
 	rig.Must(s.t, err)
 	pub := testapp.DialPublisher(s.t, url, publisher.Config{Timeout: time.Hour})
