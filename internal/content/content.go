@@ -32,7 +32,15 @@ func JSON(body []byte, encoding string) ([]byte, error) {
 			return nil, fmt.Errorf("its content encoding is %q: %w", encoding, err)
 		}
 	}
-	if body = withoutByteOrderMark(body); utf8.Valid(body) {
+	if order := utf16Order(body); order != nil {
+		if len(body)%2 != 0 {
+			return nil, errors.New("it starts as UTF-16, but has an odd number of bytes")
+		}
+		units := make([]uint16, len(body)/2)
+		_, _ = binary.Decode(body, order, units) // there are enough bytes
+		body = []byte(string(utf16.Decode(units)))
+	}
+	if body = bytes.TrimPrefix(body, []byte("\uFEFF")); utf8.Valid(body) {
 		return body, nil
 	}
 	if encoding != "" {
@@ -49,8 +57,8 @@ func decompress(body []byte, encoding string) ([]byte, error) {
 	for _, name := range slices.Backward(names) {
 		var reader io.Reader
 		var err error
-		switch name {
-		case "gzip", "x-gzip":
+		switch strings.TrimPrefix(strings.TrimPrefix(name, "application/"), "x-") {
+		case "gzip":
 			reader, err = gzip.NewReader(bytes.NewReader(body))
 		case "deflate", "zlib": // producers send "deflate" with and without zlib's header
 			if reader, err = zlib.NewReader(bytes.NewReader(body)); err != nil {
@@ -74,17 +82,17 @@ func decompress(body []byte, encoding string) ([]byte, error) {
 	return body, nil
 }
 
-func withoutByteOrderMark(text []byte) []byte {
-	var order binary.ByteOrder
-	switch {
-	case bytes.HasPrefix(text, []byte{0xff, 0xfe}):
-		order = binary.LittleEndian
-	case bytes.HasPrefix(text, []byte{0xfe, 0xff}):
-		order = binary.BigEndian
-	default:
-		return bytes.TrimPrefix(text, []byte("\uFEFF"))
+// utf16Order returns the byte order of JSON text in UTF-16, or nil for other text.
+// Such text starts with a byte order mark or an ASCII character, and JSON in UTF-8
+// has no zero byte. So the first two bytes decide, whatever the encoding says.
+func utf16Order(text []byte) binary.ByteOrder {
+	if len(text) < 2 {
+		return nil
 	}
-	units := make([]uint16, len(text)/2-1)
-	_, _ = binary.Decode(text[2:], order, units) // there are enough bytes
-	return []byte(string(utf16.Decode(units)))
+	for _, order := range [...]binary.ByteOrder{binary.LittleEndian, binary.BigEndian} {
+		if first := order.Uint16(text); first == '\uFEFF' || '\t' <= first && first < utf8.RuneSelf {
+			return order
+		}
+	}
+	return nil
 }
