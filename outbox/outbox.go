@@ -72,7 +72,7 @@ func (o *Outbox[Tx]) AddAt(ctx context.Context, tx Tx, due time.Time, msgs ...su
 
 	records := make([]Record, len(msgs))
 	for i, msg := range msgs {
-		identity.Assign(ctx, (*wire.Message)(&msg))
+		identity.AssignAt(ctx, (*wire.Message)(&msg), due)
 		if hook := o.cfg.Hooks.Enqueue; hook != nil {
 			headers := make(map[string]any, len(msg.Headers)+2)
 			maps.Copy(headers, msg.Headers)

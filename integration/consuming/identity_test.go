@@ -163,6 +163,39 @@ func TestForwardedMessageIsHandledOnce(t *testing.T) {
 	}
 }
 
+func TestMessageCanBeForwardedAfterItsHandlerHasReturned(t *testing.T) {
+	s := newScene(t, work())
+	kept := make(chan surehop.Message, 2)
+	c := s.consume(consumer.Config{}, func(_ context.Context, d *surehop.Delivery) error {
+		kept <- d.Message
+		return nil
+	})
+	s.send(surehop.Message{RoutingKey: "work", ID: "a"})
+	c.awaitOutcomes(t, 1)
+	forward := <-kept
+	s.send(forward, forward)
+	rig.Want(t, "outcomes", c.awaitOutcomes(t, 3), consumer.Stats{Handled: 2, Duplicates: 1})
+}
+
+func TestOneRunCanForwardSeveralMessagesToOneStep(t *testing.T) {
+	s := newScene(t, bound())
+	c := s.consume(consumer.Config{}, func(ctx context.Context, d *surehop.Delivery) (err error) {
+		if d.RoutingKey == "part" {
+			return nil
+		}
+		for _, part := range []string{"1", "2", "2", "3"} {
+			d.RoutingKey, d.Body = "part", []byte(part)
+			err = errors.Join(err, s.pub.Publish(ctx, d.Message))
+		}
+		if d.Attempt == 1 {
+			return errFailed
+		}
+		return err
+	})
+	s.send(surehop.Message{Exchange: "shop", RoutingKey: "whole", ID: "a"})
+	rig.Want(t, "outcomes", c.awaitOutcomes(t, 9), consumer.Stats{Handled: 4, Retried: 1, Duplicates: 5})
+}
+
 func TestMessageCanBeForwardedAgainAndToSeveralSteps(t *testing.T) {
 	s := newScene(t, bound())
 	s.declare(topology.Spec{Queues: []topology.Queue{{Name: "audit", Type: topology.Classic, Bare: true, Bindings: []topology.Binding{{Exchange: "shop", Key: "audit"}}}}})

@@ -208,7 +208,6 @@ func (w *Worker) invoke(ctx context.Context, items []*Item, call Call) (err erro
 		}
 	}
 	handlerCall := w.consumer.Begin(handlerCtx, len(items))
-	defer handlerCall.End()
 	for _, it := range items {
 		handlerCall.Add((*wire.Message)(&it.Delivery.Message), it.key)
 	}
