@@ -2,17 +2,6 @@ package idempotency
 
 import "context"
 
-// GuardedStore is a TxStore that stays correct when a transaction ends while a
-// handler runs, whether the handler or the database ends it. The SQL stores
-// implement it, and consumers use it when they can.
-type GuardedStore[Tx any] interface {
-	TxStore[Tx]
-	// TransactGuarded is Transact for the handling of one group. fn calls guard.Mark
-	// first, and then runs each handler through guard.Call. If the transaction ends
-	// too early, the error is an *EndedError.
-	TransactGuarded(ctx context.Context, group Group, fn func(ctx context.Context, tx Tx, guard Guard) error) error
-}
-
 // Group is the messages that share a transaction.
 type Group struct {
 	// Marks have distinct keys.
@@ -21,13 +10,48 @@ type Group struct {
 	Batch bool
 }
 
-// Guard watches one transaction of a GuardedStore.
+// Guard keeps a group correct when its transaction ends while a handler runs, whether
+// the handler or the database ends it. Without a guard, consumers give each message a
+// transaction of its own.
+//
+// It travels in contexts, so that a wrapper of a store keeps it. A consumer calls
+// Transact with [WithGroup]. A store that has guards calls fn with [WithGuard]. fn calls
+// MarkAll for the group's marks, and then runs each handler through Call.
 type Guard interface {
-	// Mark is MarkAll for the group's marks.
-	Mark(ctx context.Context) ([]Claim, error)
+	// Marked reports whether MarkAll has written the group's marks under this guard.
+	// If not, the guard has no effect, and Call must not be used.
+	Marked() bool
 	// Call runs handler for the acquired marks at the given indexes of the group.
 	// After an error, fn must return that error and make no further call.
 	Call(ctx context.Context, indexes []int, handler func() error) error
+	// Ended is for after Transact has failed. It returns nil unless the cause was
+	// an early end.
+	Ended() *EndedError
+}
+
+// guardKey is the key of a Group or a Guard, so that each hides the other.
+type guardKey struct{}
+
+// WithGroup returns a context that asks Transact to guard group.
+func WithGroup(ctx context.Context, group *Group) context.Context {
+	return context.WithValue(ctx, guardKey{}, group)
+}
+
+// GroupFrom returns the group that ctx asks to have guarded, or nil.
+func GroupFrom(ctx context.Context) *Group {
+	group, _ := ctx.Value(guardKey{}).(*Group)
+	return group
+}
+
+// WithGuard returns a context that has guard, which may be nil, and no group.
+func WithGuard(ctx context.Context, guard Guard) context.Context {
+	return context.WithValue(ctx, guardKey{}, guard)
+}
+
+// GuardFrom returns the guard in ctx, or nil.
+func GuardFrom(ctx context.Context) Guard {
+	guard, _ := ctx.Value(guardKey{}).(Guard)
+	return guard
 }
 
 // EndedError reports a transaction that ended while a handler ran. Its lists hold

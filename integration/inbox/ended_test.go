@@ -245,6 +245,12 @@ func (l *ledger) sqlConsumer(cfg consumer.Config, handle func(anyTx, string) err
 	return consumeAny[*sql.Tx](l, l.store, sqlTx, cfg, handle)
 }
 
+func (l *ledger) consumerOn(store txStore) anyConsumer {
+	return func(cfg consumer.Config, handle func(anyTx, string) error) *instance {
+		return consumeAny(l, store, sqlTx, cfg, handle)
+	}
+}
+
 func (l *ledger) prepareDeadlocks() {
 	l.exec("CREATE TABLE accounts (id int PRIMARY KEY, balance int)")
 	l.exec("INSERT INTO accounts VALUES (0, 0), (1, 0)")

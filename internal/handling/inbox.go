@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
+
+	"go.uber.org/zap"
 
 	"github.com/surehop/surehop"
 	"github.com/surehop/surehop/idempotency"
@@ -21,28 +24,32 @@ const (
 	probeTimeout = 5 * time.Second
 )
 
-var errNoAnswer = fmt.Errorf("no answer, or no free connection, in %v", storeTimeout)
+var (
+	errNoAnswer  = fmt.Errorf("no answer, or no free connection, in %v", storeTimeout)
+	errUnguarded = errors.New("the store has no idempotency.Guard, so each message gets a transaction of its own")
+)
 
 // inbox runs a handler in the transaction that marks its messages. A group
 // shares one, and is split after a failure until the culprit is alone.
 type inbox[Tx any] struct {
-	store idempotency.GuardedStore[Tx]
+	store idempotency.TxStore[Tx]
 	call  func(context.Context, Tx, []*surehop.Delivery) error
+
+	// unguarded says that a group got no guard. Without one, a handler that ends its
+	// transaction could commit the marks of other messages, or undo their writes.
+	unguarded atomic.Bool
 }
 
 // WithInbox returns an executor for a handler whose effects commit with the marks.
 func WithInbox[Tx any](rules Rules, store idempotency.TxStore[Tx], call func(context.Context, Tx, []*surehop.Delivery) error) *Executor {
-	guarded, isGuarded := store.(idempotency.GuardedStore[Tx])
-	if !isGuarded {
-		guarded = unguardedStore[Tx]{store}
-	}
-	return &Executor{Rules: rules, Purger: store, decide: (&inbox[Tx]{store: guarded, call: call}).decide}
+	return &Executor{Rules: rules, Purger: store, decide: (&inbox[Tx]{store: store, call: call}).decide}
 }
 
 // transaction is how far one try at a group got.
 type transaction struct {
-	claims []idempotency.Claim // nil until the marks are written
-	failed []*Item             // those that the handler was given when it failed
+	claims []idempotency.Claim     // nil until the marks are written
+	failed []*Item                 // those that the handler was given when it failed
+	ended  *idempotency.EndedError // nil unless a guard saw the transaction end early
 	err    error
 }
 
@@ -63,6 +70,12 @@ func (b *inbox[Tx]) decide(ctx context.Context, w *Worker, items []*Item) {
 func (b *inbox[Tx]) commit(ctx context.Context, w *Worker, parts ...[]*Item) bool {
 	for _, items := range parts {
 		if len(items) == 0 || ctx.Err() != nil {
+			continue
+		}
+		if len(items) > 1 && b.unguarded.Load() {
+			if !b.commit(ctx, w, slices.Collect(slices.Chunk(items, 1))...) {
+				return false
+			}
 			continue
 		}
 		t := b.try(ctx, w, items)
@@ -91,13 +104,23 @@ func (b *inbox[Tx]) try(ctx context.Context, w *Worker, items []*Item) (t transa
 	defer cancel(nil)
 	silence := time.AfterFunc(storeTimeout, func() { cancel(errNoAnswer) })
 	defer silence.Stop()
-	group := idempotency.Group{Marks: marks, Batch: w.Batch}
-	t.err = b.store.TransactGuarded(ctx, group, func(ctx context.Context, tx Tx, guard idempotency.Guard) error {
+	var guard idempotency.Guard
+	group := &idempotency.Group{Marks: marks, Batch: w.Batch}
+	t.err = b.store.Transact(idempotency.WithGroup(ctx, group), func(ctx context.Context, tx Tx) error {
 		silence.Stop()
 		defer silence.Reset(storeTimeout)
-		claims, err := guard.Mark(ctx)
+		claims, err := b.store.MarkAll(ctx, tx, marks)
 		if err != nil {
 			return err
+		}
+		if guard = idempotency.GuardFrom(ctx); guard == nil || !guard.Marked() {
+			if len(items) > 1 {
+				if !b.unguarded.Swap(true) {
+					w.log.Warn("not grouping messages", zap.Error(errUnguarded))
+				}
+				return errUnguarded
+			}
+			guard, ctx = noGuard{}, idempotency.WithGuard(ctx, nil)
 		}
 		t.claims = claims
 		fresh, indexes := make([]*Item, 0, len(items)), make([]int, 0, len(items))
@@ -125,15 +148,21 @@ func (b *inbox[Tx]) try(ctx context.Context, w *Worker, items []*Item) (t transa
 	if t.err != nil && errors.Is(context.Cause(ctx), errNoAnswer) {
 		return transaction{err: errNoAnswer}
 	}
+	if t.err != nil && guard != nil {
+		t.ended = guard.Ended()
+	}
 	return t
 }
 
 // recoverFrom deals with a transaction that did not certainly commit, and
 // returns as commit does.
 func (b *inbox[Tx]) recoverFrom(ctx context.Context, w *Worker, items []*Item, t transaction) bool {
-	ended, endedEarly := t.err.(*idempotency.EndedError) //nolint:errorlint // one that a handler wraps is about another transaction
-	if endedEarly && len(ended.Committed)+len(ended.Partial) > 0 {
-		return b.commit(ctx, w, settleCommitted(items, ended))
+	endedEarly := t.ended != nil
+	if endedEarly && len(t.ended.Committed)+len(t.ended.Partial) > 0 {
+		return b.commit(ctx, w, settleCommitted(items, t.ended))
+	}
+	if len(items) > 1 && t.claims == nil && b.unguarded.Load() {
+		return b.commit(ctx, w, items)
 	}
 	if ctx.Err() != nil {
 		return true

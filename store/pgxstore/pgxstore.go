@@ -45,9 +45,9 @@ type Store struct {
 type core = sqlcore.Store[pgx.Tx]
 
 var (
-	_ outbox.Store[pgx.Tx]             = (*Store)(nil)
-	_ idempotency.GuardedStore[pgx.Tx] = (*Store)(nil)
-	_ idempotency.Store                = (*Store)(nil)
+	_ outbox.Store[pgx.Tx]        = (*Store)(nil)
+	_ idempotency.TxStore[pgx.Tx] = (*Store)(nil)
+	_ idempotency.Store           = (*Store)(nil)
 )
 
 // New returns a store in pool, which stays the caller's to close. It does no I/O.

@@ -57,9 +57,9 @@ type Store struct {
 type core = sqlcore.Store[*sql.Tx]
 
 var (
-	_ outbox.Store[*sql.Tx]             = (*Store)(nil)
-	_ idempotency.GuardedStore[*sql.Tx] = (*Store)(nil)
-	_ idempotency.Store                 = (*Store)(nil)
+	_ outbox.Store[*sql.Tx]        = (*Store)(nil)
+	_ idempotency.TxStore[*sql.Tx] = (*Store)(nil)
+	_ idempotency.Store            = (*Store)(nil)
 )
 
 // New returns a store in db, which stays the caller's to close. It does no I/O.

@@ -2,6 +2,7 @@ package sqlcore
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,7 +10,6 @@ import (
 	"time"
 
 	"github.com/surehop/surehop/idempotency"
-	"github.com/surehop/surehop/store/internal/markkey"
 )
 
 // guard implements idempotency.Guard. It keeps three rules:
@@ -22,28 +22,34 @@ import (
 //   - After an early end, the marks that were committed tell what else was.
 type guard[Tx any] struct {
 	store *Store[Tx]
-	group idempotency.Group
+	group *idempotency.Group
+	tx    Tx
 	watch *watch
-	marks *marks
+	marks *marks // nil until they are written
 
 	// refusesCommit says that a handler cannot commit.
 	refusesCommit bool
 	// calls is the indexes that each call was given, and failure the last one's error.
 	calls   [][]int
 	failure error
+	ended   *idempotency.EndedError
 }
 
-// TransactGuarded serves consumers; see idempotency.GuardedStore.
-func (s *Store[Tx]) TransactGuarded(ctx context.Context, group idempotency.Group, fn func(context.Context, Tx, idempotency.Guard) error) error {
-	marks, err := newMarks(group.Marks, func(vhost string) (markkey.Spaces, error) { return s.spacesOf(ctx, vhost) })
-	if err != nil {
-		return s.storeFault("look up the vhost", err)
+// transactGuarded is Transact for a consumer's group.
+func (s *Store[Tx]) transactGuarded(ctx context.Context, group *idempotency.Group, fn func(context.Context, Tx) error) error {
+	for _, m := range group.Marks { // outside the transaction, the answer can be remembered
+		if _, err := s.spacesOf(ctx, m.VHost); err != nil {
+			return s.storeFault("look up the vhost", err)
+		}
 	}
-	g := &guard[Tx]{store: s, group: group, marks: marks}
+	g := &guard[Tx]{store: s, group: group}
 	end, err := s.transactWatched(ctx, func(ctx context.Context, tx Tx, w *watch) error {
-		g.watch = w
-		if err := fn(ctx, tx, g); err != nil {
+		g.tx, g.watch = tx, w
+		if err := fn(idempotency.WithGuard(ctx, g), tx); err != nil {
 			return err
+		}
+		if !g.Marked() {
+			return cmp.Or(ctx.Err(), w.check(ctx, false))
 		}
 		return g.finish(ctx)
 	})
@@ -53,11 +59,23 @@ func (s *Store[Tx]) TransactGuarded(ctx context.Context, group idempotency.Group
 	return g.explain(ctx, end, err)
 }
 
-func (g *guard[Tx]) Mark(ctx context.Context) ([]idempotency.Claim, error) {
+func (g *guard[Tx]) Marked() bool { return g.marks != nil }
+
+func (g *guard[Tx]) Ended() *idempotency.EndedError { return g.ended }
+
+// awaits reports whether a call of MarkAll is the one for the group. A wrapper of
+// the store may have changed the scopes.
+func (g *guard[Tx]) awaits(s *Store[Tx], tx Tx, given []idempotency.Mark) bool {
+	return g.store == s && !g.Marked() && any(g.tx) == any(tx) &&
+		slices.EqualFunc(given, g.group.Marks, func(a, b idempotency.Mark) bool { return a.ID == b.ID })
+}
+
+func (g *guard[Tx]) mark(ctx context.Context, m *marks) ([]idempotency.Claim, error) {
 	s, shared := g.store, len(g.group.Marks) > 1
 	canRefuse := g.watch.RefuseCommit != nil || s.dialect.refuseCommit != ""
-	g.marks.reserveOnly = shared && !canRefuse && !g.group.Batch
-	claims, err := s.markAll(ctx, g.watch.tx, g.marks)
+	m.reserveOnly = shared && !canRefuse && !g.group.Batch
+	g.marks = m
+	claims, err := s.markAll(ctx, g.watch.tx, m)
 	if err != nil || !shared || !canRefuse || !slices.Contains(claims, acquired) {
 		return claims, err
 	}
@@ -165,6 +183,7 @@ func (g *guard[Tx]) explain(ctx context.Context, end ending, err error) error {
 	if err := g.unmark(detached, result.Partial); err != nil {
 		result.Err = errors.Join(result.Err, fmt.Errorf("the mark could not be removed, so a replay may be dropped as a repeat: %w", err))
 	}
+	g.ended = result
 	return result
 }
 

@@ -70,6 +70,9 @@ func (s *Store[Tx]) MarkAll(ctx context.Context, tx Tx, marks []idempotency.Mark
 	if err != nil {
 		return nil, s.storeFault("look up the vhost", s.explainMissing(err))
 	}
+	if g, guarded := idempotency.GuardFrom(ctx).(*guard[Tx]); guarded && g.awaits(s, tx, marks) {
+		return g.mark(ctx, m)
+	}
 	return s.markAll(ctx, in, m)
 }
 

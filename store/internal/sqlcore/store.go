@@ -48,7 +48,7 @@ func (c Config) validate(d *Dialect) error {
 	return nil
 }
 
-// Store implements outbox.Store, idempotency.Store and idempotency.GuardedStore.
+// Store implements outbox.Store, idempotency.Store and idempotency.TxStore.
 type Store[Tx any] struct {
 	driver     Driver[Tx]
 	dialect    *Dialect

@@ -19,10 +19,10 @@ const rollbackTimeout = 2 * time.Second
 // It returns nil only if the commit certainly happened. If fn added to the
 // outbox, the commit wakes the relays that run on this store.
 func (s *Store[Tx]) Transact(ctx context.Context, fn func(ctx context.Context, tx Tx) error) error {
+	if group := idempotency.GroupFrom(ctx); group != nil {
+		return s.transactGuarded(ctx, group, fn)
+	}
 	_, err := s.transactWatched(ctx, func(ctx context.Context, tx Tx, w *watch) error {
-		if err := w.start(ctx); err != nil {
-			return s.storeFault("begin a transaction", err)
-		}
 		if err := fn(ctx, tx); err != nil {
 			return err
 		}
@@ -42,7 +42,11 @@ func (s *Store[Tx]) transactWatched(ctx context.Context, fn func(context.Context
 	}
 	appends := s.appends.Load()
 	end, err := s.transact(ctx, options, func(tx Transaction[Tx]) error {
-		return fn(ctx, tx.Tx(), &watch{Watcher: tx.Watch(), tx: s.in(tx.Tx()), dialect: s.dialect})
+		w := &watch{Watcher: tx.Watch(), tx: s.in(tx.Tx()), dialect: s.dialect}
+		if err := w.start(ctx); err != nil {
+			return s.storeFault("begin a transaction", err)
+		}
+		return fn(ctx, tx.Tx(), w)
 	})
 	if err == nil && s.appends.Load() != appends { // perhaps by another transaction, which is harmless
 		s.wake()
