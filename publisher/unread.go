@@ -19,9 +19,10 @@ const (
 
 // unreadFailures keeps the failures of asynchronous messages for Flush and Close.
 //
-// Any goroutine may be waiting to hear of a failure, so each gets it once. It is
-// forgotten only when it is read from its Confirmation, or reported to the goroutine
-// that sent the message. Every bound errs towards reporting. The zero value is ready.
+// Any goroutine that began before a failure's first report may be waiting to hear of
+// it, so each of those gets it once. It is forgotten only when it is read from its
+// Confirmation, or reported to the goroutine that sent the message. Every bound errs
+// towards reporting. The zero value is ready.
 type unreadFailures struct {
 	identified atomic.Int32
 
@@ -31,15 +32,23 @@ type unreadFailures struct {
 	sets  []*failureSet // oldest first
 	// current has the sets of this round, by sender.
 	current map[goroutineID]*failureSet
-	// firstUnheard is, for each goroutine, the round that followed its last report.
-	firstUnheard map[goroutineID]uint64
+	// firstUnheard is, for each listener, the round that followed its last report.
+	firstUnheard map[listener]uint64
 	lastCaller   goroutineID
+}
+
+// listener is a goroutine, or all of its children that flush for it.
+type listener struct {
+	id       goroutineID
+	children bool
 }
 
 // failureSet holds the failures that one sender had between two reports.
 type failureSet struct {
 	round  uint64
 	sender goroutineID
+	// bound is a goroutineBound from after the first report. It is unknown until then.
+	bound  goroutineID
 	listed []*Error
 	// count and mayHaveArrived include the failures that are not listed.
 	count, mayHaveArrived int
@@ -81,7 +90,7 @@ func (u *unreadFailures) newSet(sender goroutineID) *failureSet {
 }
 
 // shrink drops the empty sets. If more than half remain, it merges the oldest into
-// one, whose sender is then unknown.
+// one, whose sender is then unknown. It keeps the bound of the newest, which covers all.
 func (u *unreadFailures) shrink() {
 	u.current = nil
 	u.sets = slices.DeleteFunc(u.sets, func(set *failureSet) bool { return set.count == 0 })
@@ -118,17 +127,70 @@ func (u *unreadFailures) markRead(c *Confirmation) {
 	set.listed = slices.DeleteFunc(set.listed, func(other *Error) bool { return other == failure })
 }
 
-// report returns the failures that caller has not had yet, joined to unfinished,
-// which is the error for the messages that still have no result.
+// report returns the failures that concern caller, which is the calling goroutine,
+// joined to unfinished, which is the error for the messages that still have no result.
 func (u *unreadFailures) report(caller goroutineID, unfinished error) error {
 	u.mu.Lock()
+	due, told := u.dueTo(caller)
+	err := joinSets(due, caller, unfinished)
+	u.endRound(caller, told)
+	round, needsBound := u.round, slices.ContainsFunc(u.sets, (*failureSet).lacksBound)
+	u.mu.Unlock()
+	if needsBound {
+		u.setBound(round, goroutineBound())
+	}
+	return err
+}
+
+// dueTo returns the sets that the calling goroutine gets, and the listeners that it
+// gets them as.
+//
+// A goroutine that began after a set's first report has no part in those messages. But
+// their sender may have started it to flush, so the first such child gets the set.
+func (u *unreadFailures) dueTo(caller goroutineID) (due []*failureSet, told []listener) {
+	parent := sync.OnceValue(parentGoroutine)
+	var forItself, forParent bool
+	for _, set := range u.sets {
+		switch {
+		case u.hasHeard(listener{id: caller}, set):
+		case !set.predates(caller):
+			due, forItself = append(due, set), true
+		case set.mayBeSentBy(parent()) && !u.hasHeard(listener{id: parent()}, set) && !u.hasHeard(listener{id: parent(), children: true}, set):
+			due, forParent = append(due, set), true
+		}
+	}
+	if forItself {
+		told = append(told, listener{id: caller})
+	}
+	if forParent {
+		told = append(told, listener{id: parent(), children: true})
+	}
+	return due, told
+}
+
+func (u *unreadFailures) hasHeard(l listener, set *failureSet) bool {
+	return set.round < u.firstUnheard[l]
+}
+
+// setBound gives bound to the sets from before round that have none.
+func (u *unreadFailures) setBound(round uint64, bound goroutineID) {
+	u.mu.Lock()
 	defer u.mu.Unlock()
+	for _, set := range u.sets {
+		if set.round < round && set.lacksBound() {
+			set.bound = bound
+		}
+	}
+}
+
+// joinSets returns the failures in sets as one error, joined to unfinished.
+func joinSets(sets []*failureSet, caller goroutineID, unfinished error) error {
 	all := failures{someArrived: unfinished != nil}
 	var listed []*Error
 	// The caller's own failures are listed first.
 	for _, own := range [...]bool{true, false} {
-		for _, set := range u.sets {
-			if set.round < u.firstUnheard[caller] || set.sentBy(caller) != own {
+		for _, set := range sets {
+			if set.sentBy(caller) != own {
 				continue
 			}
 			all.count += set.count
@@ -141,22 +203,24 @@ func (u *unreadFailures) report(caller goroutineID, unfinished error) error {
 	for _, failure := range listed {
 		all.listed = append(all.listed, failure)
 	}
-	u.endRound(caller)
 	return errors.Join(unfinished, all.orNil())
 }
 
-func (u *unreadFailures) endRound(caller goroutineID) {
+func (u *unreadFailures) endRound(caller goroutineID, told []listener) {
 	u.round++
 	u.current = nil
 	u.sets = slices.DeleteFunc(u.sets, func(set *failureSet) bool { return set.count == 0 || set.sentBy(caller) })
-	if len(u.sets) == 0 || len(u.firstUnheard) == maxSets {
+	if len(u.sets) == 0 || len(u.firstUnheard) >= maxSets {
 		u.firstUnheard = nil
 	}
-	if len(u.sets) > 0 && caller != unknownGoroutine {
-		if u.firstUnheard == nil {
-			u.firstUnheard = map[goroutineID]uint64{}
+	for _, l := range told {
+		if len(u.sets) == 0 || l == (listener{id: unknownGoroutine}) {
+			continue
 		}
-		u.firstUnheard[caller] = u.round
+		if u.firstUnheard == nil {
+			u.firstUnheard = map[listener]uint64{}
+		}
+		u.firstUnheard[l] = u.round
 	}
 	if caller != u.lastCaller {
 		u.lastCaller = caller
@@ -165,6 +229,15 @@ func (u *unreadFailures) endRound(caller goroutineID) {
 }
 
 func (s *failureSet) sentBy(g goroutineID) bool { return g != unknownGoroutine && s.sender == g }
+
+func (s *failureSet) mayBeSentBy(g goroutineID) bool {
+	return s.sentBy(g) || s.sender == unknownGoroutine && !s.predates(g)
+}
+
+func (s *failureSet) lacksBound() bool { return s.bound == unknownGoroutine }
+
+// predates reports whether g is known to have begun after the first report of s.
+func (s *failureSet) predates(g goroutineID) bool { return !s.lacksBound() && g > s.bound }
 
 func (s *failureSet) tally(failure *Error, n int) {
 	s.count += n

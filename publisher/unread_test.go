@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -87,6 +88,50 @@ func TestGoroutinesHaveTheirOwnIDs(t *testing.T) {
 	go func() { other <- currentGoroutine() }()
 	if own, again, other := currentGoroutine(), currentGoroutine(), <-other; own == unknownGoroutine || own != again || own == other {
 		t.Errorf("got %d and %d here, and %d on another goroutine", own, again, other)
+	}
+}
+
+func TestNoEarlierGoroutineIsAboveTheBound(t *testing.T) {
+	var testers sync.WaitGroup
+	for range 8 {
+		testers.Go(func() {
+			for range 200 {
+				earlier := make(chan goroutineID)
+				go func() { go func() { earlier <- currentGoroutine() }() }()
+				if id, bound := <-earlier, goroutineBound(); bound != unknownGoroutine && id >= bound {
+					t.Errorf("goroutine %d began before the bound %d", id, bound)
+				}
+			}
+		})
+	}
+	testers.Wait()
+}
+
+func TestALaterGoroutineGetsAFailureOnlyAsTheFirstToFlushForItsSender(t *testing.T) {
+	const stranger, later = 1, goroutineID(1 << 62)
+	parent := currentGoroutine()
+	for _, c := range []struct {
+		name                string
+		sender, firstCaller goroutineID
+		want                int
+	}{
+		{"the parent sent it", parent, stranger, 1},
+		{"the parent may have sent it", unknownGoroutine, stranger, 1},
+		{"the parent has had it", unknownGoroutine, parent, 0},
+		{"another goroutine sent it", parent + 1, stranger, 0},
+	} {
+		var u unreadFailures
+		addFailure(&u, c.sender, ErrRejected)
+		for u.sets[0].lacksBound() {
+			_ = u.report(c.firstCaller, nil)
+		}
+		for i, want := range []int{c.want, 0, 0} {
+			got := make(chan int)
+			go func() { got <- countIn(u.report(later+goroutineID(i), nil)) }()
+			if got := <-got; got != want {
+				t.Errorf("%s: child %d got %d failures, want %d", c.name, i, got, want)
+			}
+		}
 	}
 }
 
