@@ -52,6 +52,9 @@ var endings = []ending{
 	{name: "COMMIT statement", end: statement("COMMIT")},
 	{name: "ROLLBACK statement", end: statement("ROLLBACK")},
 	{name: "COMMIT AND CHAIN", only: sqlstore.Postgres, end: statement("COMMIT AND CHAIN")},
+	{name: "ROLLBACK AND CHAIN", only: sqlstore.Postgres, end: statement("ROLLBACK AND CHAIN")},
+	{name: "ROLLBACK, then BEGIN", end: func(tx anyTx) error { return errors.Join(tx.exec("ROLLBACK"), tx.exec("BEGIN")) }},
+	{name: "COMMIT, BEGIN and an error", only: sqlstore.Postgres, end: statement("COMMIT; BEGIN; SELECT 1 / 0")},
 	{name: "BEGIN", only: sqlstore.MySQL, end: statement("BEGIN")},
 	{name: "DDL", only: sqlstore.MySQL, end: statement("DROP TABLE IF EXISTS nowhere")},
 	{name: "trigger", only: sqlstore.SQLite, end: statement("INSERT INTO guarded VALUES (1)")},
@@ -197,6 +200,30 @@ func TestHandlersCommitNeverMarksAMessageThatHasNotRun(t *testing.T) {
 			}
 			return err
 		})
+	})
+}
+
+func TestIgnoredErrorAfterAChainedCommitParksTheMessage(t *testing.T) {
+	l := postgresLedger(t)
+	parked := l.settle(l.sqlConsumer, shapes["alone"], func(tx anyTx, id string) error {
+		if id == "4" {
+			_ = errors.Join(tx.exec("COMMIT AND CHAIN"), tx.exec(insertEffect(id)), tx.exec("SELECT 1 / 0"))
+		}
+		return nil
+	})
+	wantIDs(t, "parked", parked, "4")
+}
+
+func TestHandlersOwnSavepointIsNoEarlyEnd(t *testing.T) {
+	inEachDriver(t, func(t *testing.T, l *ledger, _ bool, consume anyConsumer) {
+		for shape, cfg := range shapes {
+			parked := l.settle(consume, cfg, func(tx anyTx, id string) error {
+				_ = errors.Join(tx.exec("SAVEPOINT own"), tx.exec(insertEffect(id)), tx.exec("SELECT nothing"))
+				return errors.Join(tx.exec("ROLLBACK TO SAVEPOINT own"), tx.exec(insertEffect(id)))
+			})
+			wantIDs(t, shape+": parked", parked)
+			wantIDs(t, shape+": effects", l.effects(), numbered(8)...)
+		}
 	})
 }
 

@@ -76,7 +76,11 @@ func (t transaction) Tx() pgx.Tx {
 }
 
 func (t transaction) Watch() sqlcore.Watcher {
-	return sqlcore.Watcher{Ended: func() bool { return t.held.Conn().PgConn().TxStatus() == 'I' }}
+	status := t.held.Conn().PgConn()
+	return sqlcore.Watcher{
+		Ended:    func() bool { return status.TxStatus() == 'I' },
+		Untagged: func() bool { return status.TxStatus() == 'T' && status.ParameterStatus(sqlcore.PostgresTag) != "on" },
+	}
 }
 
 func (t transaction) Commit(ctx context.Context) error {

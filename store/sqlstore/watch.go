@@ -11,13 +11,18 @@ import (
 // This package imports no driver, so it finds their methods by name. With a driver
 // that has none of them, the store asks the database instead.
 
-// watchPostgres reads the transaction status that pgx keeps from the server's last reply.
+// postgresStatus is what pgx keeps from the server's replies.
+type postgresStatus interface {
+	TxStatus() byte
+	ParameterStatus(name string) string
+}
+
 func watchPostgres(held *sql.Conn) (watcher sqlcore.Watcher) {
-	var status interface{ TxStatus() byte }
+	var status postgresStatus
 	withDriverConn(held, func(conn reflect.Value) {
 		if conn = resultOf(conn.MethodByName("Conn")); conn.IsValid() {
 			if conn = resultOf(conn.MethodByName("PgConn")); conn.IsValid() {
-				status, _ = reflect.TypeAssert[interface{ TxStatus() byte }](conn)
+				status, _ = reflect.TypeAssert[postgresStatus](conn)
 			}
 		}
 	})
@@ -25,6 +30,12 @@ func watchPostgres(held *sql.Conn) (watcher sqlcore.Watcher) {
 		watcher.Ended = func() (ended bool) {
 			withDriverConn(held, func(reflect.Value) { ended = status.TxStatus() == 'I' })
 			return ended
+		}
+		watcher.Untagged = func() (untagged bool) {
+			withDriverConn(held, func(reflect.Value) {
+				untagged = status.TxStatus() == 'T' && status.ParameterStatus(sqlcore.PostgresTag) != "on"
+			})
+			return untagged
 		}
 	}
 	return watcher

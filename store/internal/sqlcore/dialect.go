@@ -59,8 +59,9 @@ type Dialect struct {
 	refuseCommit, allowCommit string
 	// A dialect has one of two ways to find that a transaction has ended.
 	// missingSavepoint is the code for a savepoint that does not exist, and
-	// selectIfWritten returns a row if the current transaction has changed any.
-	missingSavepoint, selectIfWritten string
+	// selectIfTagged returns a row in the transaction in which a statement that ends in
+	// setTag has changed one.
+	missingSavepoint, setTag, selectIfTagged string
 
 	// awaitStandby, if set, returns a row if commits wait for a standby, and then
 	// waits for it. listStandbys returns a row for each one that is connected.

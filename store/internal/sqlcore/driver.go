@@ -51,6 +51,9 @@ type Transaction[Tx any] interface {
 type Watcher struct {
 	// Ended reports whether the transaction has ended.
 	Ended func() bool
+	// Untagged reports whether the server shows a sound transaction without PostgresTag.
+	// A driver has it if Ended cannot tell a transaction from the next.
+	Untagged func() bool
 	// RefuseCommit turns every commit but that of Transaction.Commit into a rollback.
 	// A driver that has it also refuses every write after the end, unasked.
 	RefuseCommit func()

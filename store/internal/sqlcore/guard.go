@@ -49,11 +49,15 @@ func (s *Store[Tx]) transactGuarded(ctx context.Context, group *idempotency.Grou
 			return err
 		}
 		if !g.Marked() {
-			return cmp.Or(ctx.Err(), w.check(ctx, false))
+			return cmp.Or(ctx.Err(), w.check(ctx))
 		}
 		return g.finish(ctx)
 	})
-	if err == nil || end == commitSent || len(g.calls) == 0 {
+	if err == nil || len(g.calls) == 0 {
+		return err
+	}
+	// A failed transaction shows no tag, so a refused commit may be that of a later one.
+	if end == commitSent && (!g.watch.tagged || !errors.Is(err, ErrNotCommitted)) {
 		return err
 	}
 	return g.explain(ctx, end, err)
@@ -74,10 +78,16 @@ func (g *guard[Tx]) mark(ctx context.Context, m *marks) ([]idempotency.Claim, er
 	s, shared := g.store, len(g.group.Marks) > 1
 	canRefuse := g.watch.RefuseCommit != nil || s.dialect.refuseCommit != ""
 	m.reserveOnly = shared && !canRefuse && !g.group.Batch
-	g.marks = m
+	m.setTag, g.marks = s.dialect.setTag, m
 	claims, err := s.markAll(ctx, g.watch.tx, m)
-	if err != nil || !shared || !canRefuse || !slices.Contains(claims, acquired) {
+	if err != nil || !slices.Contains(claims, acquired) {
 		return claims, err
+	}
+	if m.setTag != "" {
+		g.watch.expectTag()
+	}
+	if !shared || !canRefuse {
+		return claims, nil
 	}
 	g.refusesCommit = true
 	if g.watch.RefuseCommit != nil {
@@ -102,9 +112,12 @@ func (g *guard[Tx]) Call(ctx context.Context, indexes []int, handler func() erro
 	if g.failure == nil && g.watch.Ended == nil && g.watch.blocksLaterWrites() {
 		return nil // saves a round trip: the next handler can do no harm, and finish checks
 	}
-	err := g.watch.check(ctx, true)
+	err := g.watch.check(ctx)
 	if g.failure != nil && !errors.Is(err, errEnded) {
 		return g.failure
+	}
+	if errors.Is(err, errEnded) && g.failure == nil && g.watch.tagged && !g.refusesCommit && g.marksRemain(ctx) {
+		return nil // this is the only call
 	}
 	return err
 }
@@ -118,7 +131,7 @@ func (g *guard[Tx]) complete(ctx context.Context, m mark) error {
 	switch completed, err := tx.conn.Exec(ctx, query, nil); {
 	case err == nil && completed > 0:
 		return nil
-	case err == nil || errors.Is(g.watch.check(ctx, true), errEnded):
+	case err == nil || errors.Is(g.watch.check(ctx), errEnded):
 		return errEnded
 	default:
 		return g.store.storeFault("mark a message", err)
@@ -134,19 +147,20 @@ func (g *guard[Tx]) finish(ctx context.Context) error {
 	if !g.watch.savepoint {
 		return nil
 	}
-	err := g.watch.check(ctx, true)
-	if !errors.Is(err, errEnded) {
+	if err := g.watch.check(ctx); !errors.Is(err, errEnded) || !g.marksRemain(ctx) {
 		return err
 	}
-	// If all marks are still there, a statement committed and nothing was rolled back.
-	// All handlers have succeeded, so the writes after that commit belong in the database too.
-	marked, lookupErr := g.markedCalls(func(template string, args ...any) ([][]byte, error) {
+	return nil
+}
+
+// marksRemain reports whether all marks are there after an early end. Then a statement
+// committed and nothing was rolled back. If all handlers have succeeded, the writes after
+// that commit belong in the database too.
+func (g *guard[Tx]) marksRemain(ctx context.Context) bool {
+	marked, err := g.markedCalls(func(template string, args ...any) ([][]byte, error) {
 		return collect(ctx, g.watch.tx, oneColumn[[]byte], template, args...)
 	})
-	if lookupErr == nil && !slices.Contains(marked, false) {
-		return nil
-	}
-	return err
+	return err == nil && !slices.Contains(marked, false)
 }
 
 // explain returns the error of a transaction that was rolled back after err.
@@ -199,7 +213,7 @@ func (g *guard[Tx]) committedCalls(marked []bool, end ending) (whole, partial []
 	// After a method of Tx has ended the transaction, no statement runs. Otherwise
 	// a later write commits by itself, fails, or succeeds and is then rolled back.
 	autocommitted := end != closedByCaller && !g.watch.blocksLaterWrites()
-	undone := end != closedByCaller && g.store.dialect.noAutocommit.Set != nil
+	undone := end != closedByCaller && (g.store.dialect.noAutocommit.Set != nil || g.watch.tagged)
 
 	for i, call := range g.calls {
 		last := i == len(g.calls)-1

@@ -37,6 +37,8 @@ type marks struct {
 	// reserveOnly writes the rows as expired leases. They lock their keys, but do not
 	// count as marks if they are committed.
 	reserveOnly bool
+	// setTag is empty, or the dialect's in a guarded transaction.
+	setTag string
 }
 
 // mark is an idempotency.Mark in its stored form, with the store's answer.
@@ -183,7 +185,7 @@ func (s *Store[Tx]) insertMarks(ctx context.Context, tx session, m *marks, chunk
 		args = append(args, mark.id, token, digest, ttl)
 	}
 	inserted, err := tx.exec(ctx,
-		`{insert new} {inbox} (id, owner, digest, expires_at) VALUES `+repeat(`(?, ?, ?, {now} + ?)`, len(chunk))+` {end}`, args...)
+		`{insert new} {inbox} (id, owner, digest, expires_at) VALUES `+repeat(`(?, ?, ?, {now} + ?)`, len(chunk))+` {end}`+m.setTag, args...)
 	if err != nil || inserted == int64(len(chunk)) {
 		return err
 	}
@@ -218,7 +220,7 @@ func (s *Store[Tx]) insertMarks(ctx context.Context, tx session, m *marks, chunk
 func (s *Store[Tx]) replaceLease(ctx context.Context, tx session, m *marks, of *mark) error {
 	digest, ttl := m.values(of, millis(s.cfg.Retention))
 	taken, err := tx.exec(ctx,
-		`UPDATE {inbox} SET owner = ?, digest = ?, expires_at = {now} + ? WHERE id = ? AND digest IS NULL AND expires_at <= {now}`,
+		`UPDATE {inbox} SET owner = ?, digest = ?, expires_at = {now} + ? WHERE id = ? AND digest IS NULL AND expires_at <= {now}`+m.setTag,
 		m.token, digest, ttl, of.id)
 	if err == nil && taken == 0 {
 		return &faultError{idempotency.Conflict, errors.New("another consumer holds a lease on the message")}

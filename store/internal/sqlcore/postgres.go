@@ -17,6 +17,11 @@ const (
 	postgresWriteToLog = `pg_logical_emit_message(true, 'surehop', ''::text) IS NOT NULL`
 )
 
+// PostgresTag is a setting that is "on" in the transaction that wrote marks, and back to
+// its default in any that follows. It has no effect on a transaction that has begun. From
+// version 14 the server reports each change of it unasked, so reading it takes no round trip.
+const PostgresTag = "default_transaction_read_only"
+
 // Postgres is the dialect of PostgreSQL.
 var Postgres = &Dialect{
 	now:               "(date_part('epoch', statement_timestamp()) * 1000)::bigint",
@@ -52,8 +57,9 @@ var Postgres = &Dialect{
 	// call of random keeps it from failing earlier, when it is planned.
 	refuseCommit: `DECLARE surehop_guard NO SCROLL CURSOR WITH HOLD FOR
 		SELECT ('a handler must not commit a transaction that other messages share' || left(random()::text, 0))::integer`,
-	allowCommit:     `CLOSE surehop_guard`,
-	selectIfWritten: `SELECT 1 WHERE txid_current_if_assigned() IS NOT NULL`,
+	allowCommit:    `CLOSE surehop_guard`,
+	setTag:         ` RETURNING set_config('` + PostgresTag + `', 'on', true)`,
+	selectIfTagged: `SELECT 1 WHERE txid_current_if_assigned() IS NOT NULL AND current_setting('` + PostgresTag + `') = 'on'`,
 
 	awaitStandby: `SELECT 1 WHERE CASE WHEN ` + postgresHasStandby + ` THEN ` + postgresWriteToLog + ` END`,
 	// A user without pg_read_all_stats sees the rows, but not their state.

@@ -26,7 +26,7 @@ func (s *Store[Tx]) Transact(ctx context.Context, fn func(ctx context.Context, t
 		if err := fn(ctx, tx); err != nil {
 			return err
 		}
-		return cmp.Or(ctx.Err(), w.check(ctx, false))
+		return cmp.Or(ctx.Err(), w.check(ctx))
 	})
 	return err
 }

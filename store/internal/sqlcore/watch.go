@@ -24,6 +24,17 @@ type watch struct {
 	dialect *Dialect
 	// savepoint says that the savepoint is set.
 	savepoint bool
+	// tagged says that the transaction has the dialect's tag.
+	tagged bool
+}
+
+// expectTag follows a statement that set the tag. From then on, check also notices
+// a new transaction that has taken the place of this one.
+func (w *watch) expectTag() {
+	w.tagged = true
+	if w.Untagged == nil || w.Untagged() { // an old server or a proxy does not report it
+		w.Ended = nil
+	}
 }
 
 // start must come before each run of the application's code that check follows.
@@ -36,20 +47,19 @@ func (w *watch) start(ctx context.Context) error {
 	return err
 }
 
-// check returns errEnded if the transaction has ended. wrote says that it is known
-// to have changed a row.
-func (w *watch) check(ctx context.Context, wrote bool) (err error) {
+// check returns errEnded if the transaction has ended.
+func (w *watch) check(ctx context.Context) (err error) {
 	ended := false
 	switch {
 	case w.Ended != nil:
-		ended = w.Ended()
+		ended = w.Ended() || w.tagged && w.Untagged()
 	case w.savepoint:
 		w.savepoint = false
 		_, err = w.tx.exec(ctx, releaseSavepoint)
 		ended = err != nil && w.dialect.code(err) == w.dialect.missingSavepoint
-	case wrote && w.dialect.selectIfWritten != "":
+	case w.tagged:
 		var rows []int64
-		rows, err = collect(ctx, w.tx, oneColumn[int64], w.dialect.selectIfWritten)
+		rows, err = collect(ctx, w.tx, oneColumn[int64], w.dialect.selectIfTagged)
 		ended = err == nil && len(rows) == 0
 	}
 	if ended || errors.Is(err, sql.ErrTxDone) {
