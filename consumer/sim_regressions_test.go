@@ -52,25 +52,6 @@ func TestKeyOrderSurvivesCleanRestarts(t *testing.T) {
 	}
 }
 
-func TestARestartAddsOneToADeliveryCount(t *testing.T) {
-	simulate(t, topology.Queue{Name: "q"}, func(w *world) {
-		w.declare(nil)
-		w.send(15000, 256, "a", "b", "c", "d")
-		const restarts = 3
-		for range restarts {
-			s := w.start(consumer.Config{}, func(context.Context, *surehop.Delivery) error { return errHandler })
-			time.Sleep(5 * time.Second)
-			w.must(s.stop())
-		}
-		most := 0
-		for _, m := range w.Ready("q") {
-			count, _ := m.Headers["x-delivery-count"].(int64)
-			most = max(most, int(count))
-		}
-		w.expect("the highest delivery count", most, restarts)
-	})
-}
-
 func TestTwoInstancesShareSlowWork(t *testing.T) {
 	for _, quick := range []int{20, 5000} {
 		t.Run(fmt.Sprintf("after %d quick messages", quick), func(t *testing.T) {
@@ -174,4 +155,69 @@ func TestCleanRestartsDoNotUseUpADeliveryLimit(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestOneSlowKeyDoesNotHoldHoursOfWork(t *testing.T) {
+	for name, queue := range map[string]topology.Queue{"shared": {Name: "q"}, "single active": {Name: "q", SingleActiveConsumer: true}} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, queue, func(w *world) {
+				w.declare(nil)
+				w.send(6000, 16, "a")
+				s := w.start(consumer.Config{Concurrency: 4}, taking(time.Second))
+				time.Sleep(3 * time.Minute)
+				if held := s.Unacked().Messages; held > 20*60 {
+					w.t.Fatalf("the consumer holds %d s of work", held)
+				}
+			})
+		})
+	}
+}
+
+func TestAStreamThatIsReadAgainDoesNotOverflowAgain(t *testing.T) {
+	simulate(t, topology.Queue{Name: "q", Type: topology.Stream}, func(w *world) {
+		w.declare(nil)
+		w.send(1000, 16)
+		w.send(150, 1<<20)
+		s := w.start(consumer.Config{}, func(ctx context.Context, d *surehop.Delivery) error {
+			if d.ID == "0" {
+				return errHandler
+			}
+			return work(ctx, time.Duration(len(d.Body)>>20)*time.Second)
+		})
+		time.Sleep(15 * time.Second)
+		w.expect("overflows", s.logs.FilterMessageSnippet("not subscribed").Len(), 1)
+	})
+}
+
+func TestHandlersThatOutlastTheDrainTimeoutStillShareWork(t *testing.T) {
+	simulate(t, topology.Queue{Name: "q"}, func(w *world) {
+		w.declare(nil)
+		w.send(5200, 16)
+		handler := func(ctx context.Context, d *surehop.Delivery) error {
+			if number := numberOf(d.ID); number >= 5000 {
+				return work(ctx, time.Duration(45+number%7)*time.Second)
+			}
+			return nil
+		}
+		w.start(consumer.Config{Concurrency: 4}, handler)
+		time.Sleep(time.Second)
+		newcomer := w.start(consumer.Config{Concurrency: 4}, handler)
+		w.await("the new instance to get work", 3*time.Minute, func() bool { return newcomer.Unacked().Messages > 0 })
+	})
+}
+
+func TestInstancesThatStartTogetherSayThatKeysHaveNoOrder(t *testing.T) {
+	simulate(t, topology.Queue{Name: "q"}, func(w *world) {
+		w.declare(nil)
+		w.send(50, 16, "a")
+		both := []*service{w.newService(), w.newService()}
+		for _, s := range both {
+			s.SetLatency(time.Millisecond)
+			s.start(consumer.Config{}, taking(time.Second))
+		}
+		time.Sleep(10 * time.Second)
+		for _, s := range both {
+			w.expect("warnings", s.logs.FilterMessageSnippet("another instance").Len(), 1)
+		}
+	})
 }

@@ -15,7 +15,7 @@ const handBackPoll = 10 * time.Millisecond
 // and waits for those that run. It belongs to the flow's goroutine.
 type handBack struct {
 	input *dispatch.Input
-	// patience is how long to wait for the handlers.
+	// patience is the least time to wait for the handlers.
 	patience time.Duration
 
 	change   window.Change // its Kind is Keep unless a hand-back is in progress
@@ -31,10 +31,13 @@ func (h *handBack) begin(change window.Change, now time.Time) {
 	urgent := change.Kind == window.Overflow
 	switch {
 	case !h.inProgress() && (urgent || !now.Before(h.notBefore)):
-		h.change, h.deadline = change, now.Add(h.patience)
+		h.change, h.deadline = change, now.Add(max(h.patience, change.Patience))
 		h.input.Pause()
 	case h.inProgress() && urgent:
 		h.change = change
+		if limit := now.Add(h.patience); limit.Before(h.deadline) {
+			h.deadline = limit
+		}
 	}
 }
 

@@ -77,7 +77,9 @@ type limitGuard struct {
 	// latest has each key's latest replacement. The caller of admit owns it.
 	latest map[string]*replacement
 	// needed says that a message has come which a stop would copy.
-	needed   atomic.Bool
+	needed atomic.Bool
+	// reorders says that such a message had a key.
+	reorders atomic.Bool
 	reported sync.Once
 }
 
@@ -85,6 +87,7 @@ type limitGuard struct {
 func (g *limitGuard) admit(m *message) {
 	if g.limit.copiesAtStop(m) {
 		g.needed.Store(true)
+		g.reorders.CompareAndSwap(false, m.Key != "")
 	}
 	if m.Decided || !g.limit.isNear(m) {
 		return

@@ -172,7 +172,7 @@ func (f *manualFlow) decide(now time.Time) (window.Change, error) {
 		return wish, nil
 	case f.handBack.inProgress():
 		return window.Change{}, nil
-	case wish.Kind == window.HandBack && !f.profile.mayHandBack(load.Jobs):
+	case wish.Kind == window.HandBack && (!f.profile.mayHandBack(load.Jobs) || load.Jobs > 0 && !f.recovery.mayHandBack()):
 		wish.Kind = window.Resize
 	}
 	need, busy, err := f.recovery.step(f.config.Work, now, state, load.Jobs)
@@ -211,7 +211,7 @@ func (f *manualFlow) apply(now time.Time, change window.Change, next *plan) erro
 }
 
 func (f *manualFlow) finish(end subscription.End) (nextWindow int) {
-	if end.Reason == subscription.Stopped && f.limit.needed.Load() {
+	if end.Reason == subscription.Stopped && (f.limit.needed.Load() || f.profile.limit.isLow()) {
 		f.stopBelowLimit()
 	}
 	f.cancel(fmt.Errorf("the delivery can no longer be acked: %w", end.Err()))
@@ -235,15 +235,13 @@ func (f *manualFlow) finish(end subscription.End) (nextWindow int) {
 func (f *manualFlow) stopBelowLimit() {
 	ctx, cancel := context.WithTimeout(context.Background(), ShutdownGrace)
 	defer cancel()
+	if !f.sub.State().Full {
+		time.Sleep(quietTime) // what is on its way would be returned unseen
+	}
 	// The acks of the copies would bring further messages. A cancel prevents that, but it
-	// could change the order of keys.
-	if state := f.sub.State(); !f.intake.keyed.Load() && state.Outstanding+state.Carried > state.Pending {
-		if !state.Full {
-			time.Sleep(quietTime) // a cancel returns what is on its way
-		}
-		if f.sub.Cancel(ctx) != nil {
-			return
-		}
+	// could change the order of keys, as copies do.
+	if (!f.intake.keyed.Load() || f.limit.reorders.Load()) && f.sub.Cancel(ctx) != nil {
+		return
 	}
 	var waiting []*message
 	for _, job := range f.config.Pool.Close(f.input) {

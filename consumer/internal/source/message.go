@@ -15,6 +15,7 @@ import (
 	"github.com/surehop/surehop/idempotency"
 	"github.com/surehop/surehop/internal/dispatch"
 	"github.com/surehop/surehop/internal/handling"
+	"github.com/surehop/surehop/internal/identity"
 	"github.com/surehop/surehop/internal/wire"
 )
 
@@ -65,12 +66,12 @@ var fingerprintSeed = maphash.MakeSeed()
 
 // fingerprint identifies the message across deliveries, in this process.
 func (m *message) fingerprint() uint64 {
-	type identity struct {
-		id, key, routingKey, hop string
-		body                     idempotency.Digest
+	type marks struct {
+		id, key, hop string
+		digest       uint64
 	}
-	d := m.Delivery
-	return maphash.Comparable(fingerprintSeed, identity{d.ID, m.Key, d.RoutingKey, (*wire.Message)(&d.Message).Hop(), idempotency.DigestOf(d.Body)})
+	msg := (*wire.Message)(&m.Delivery.Message)
+	return maphash.Comparable(fingerprintSeed, marks{msg.ID, m.Key, msg.Hop(), new(identity.Digester).Digest(msg)})
 }
 
 // decoder turns the deliveries of one subscription into messages.

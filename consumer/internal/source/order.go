@@ -32,6 +32,7 @@ type orderKeeper struct {
 	// skips counts all skipped messages, and openSkips those that no delivery has followed.
 	skips, openSkips int
 	sawNew           bool // a keyed message has come for the first time
+	sawNoID          bool
 	reportedAt       time.Time
 }
 
@@ -42,6 +43,8 @@ type heldBack struct {
 	frozen bool
 	// skipping says that some returned messages are in the queue again.
 	skipping bool
+	// sawNoID says that a keyed message has had no ID.
+	sawNoID bool
 }
 
 // newOrderKeeper returns a keeper that restores the order of returned messages.
@@ -66,6 +69,7 @@ func (k *orderKeeper) add(m *message, urgent bool) (holding bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.arrivals++
+	k.sawNoID = k.sawNoID || m.Key != "" && m.Delivery.ID == ""
 	k.openSkips = max(k.openSkips-1, 0)
 	switch {
 	case m.Key == "":
@@ -79,7 +83,7 @@ func (k *orderKeeper) add(m *message, urgent bool) (holding bool) {
 	case k.isFrozen:
 		if len(k.frozen) == 0 {
 			k.log.Warn("messages with order keys wait for another consumer of the queue to show that it works, or to go; " +
-				"if this process dies meanwhile, they may run out of order")
+				"if it gets further messages, or this process dies meanwhile, they may run out of order")
 		}
 		k.frozen, k.bytes = append(k.frozen, m), k.bytes+m.Size
 	case k.restorer.Done():
@@ -119,7 +123,7 @@ func (k *orderKeeper) state() heldBack {
 	defer k.mu.Unlock()
 	return heldBack{
 		messages: len(k.frozen) + k.restorer.Waiting(), bytes: k.bytes, arrivals: k.arrivals,
-		frozen: k.isFrozen, skipping: k.restorer.HasSkipped(),
+		frozen: k.isFrozen, skipping: k.restorer.HasSkipped(), sawNoID: k.sawNoID,
 	}
 }
 

@@ -48,7 +48,7 @@ func newProfile(settings Settings, groupSize int, traits declare.Traits, brokerV
 	switch {
 	case traits.Type == declare.Stream:
 		offsets := &streamOffset{since: settings.StreamSince}
-		p.sizer, p.resizer = window.NewAdaptive(settings.Workers, groupSize, window.NarrowAfter), offsets
+		p.sizer, p.resizer = window.NewForStream(settings.Workers, groupSize), offsets
 		p.position, p.reader, p.repeats = offsets, settings.StreamReader, true
 	case traits.Shared:
 		p.sizer, p.resizer = window.NewAdaptive(settings.Workers, groupSize, window.ShareAfter), secondConsumer{}

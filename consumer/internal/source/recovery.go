@@ -51,13 +51,18 @@ func (r *recovery) begin(ctx context.Context, keepAlive, sameConn bool) error {
 // step returns the change of the window that the keeper needs. If busy is false, it
 // holds nothing back, and the window is free for the sizer.
 func (r *recovery) step(ctx context.Context, now time.Time, state subscription.State, held int) (change window.Change, busy bool, err error) {
-	if change.Recheck, err = r.rivals.count(ctx, r.sub, now); err != nil {
-		return change, false, err
+	before := r.rivals.present
+	if r.profile.traits.Shared || before != nobody { // else a newcomer may only stand by
+		if change.Recheck, err = r.rivals.count(ctx, r.sub, now); err != nil {
+			return change, false, err
+		}
+	}
+	if r.rivals.present == instances && before != instances {
+		r.log.Warn("another instance consumes this queue, so messages with one order key may run out of order; SingleActiveConsumer keeps their order")
 	}
 	back := r.keeper.state()
 	switch {
 	case back.frozen && r.rivals.present == instances:
-		r.log.Warn("another instance consumes this queue, so messages with one order key can run out of order; SingleActiveConsumer keeps their order")
 		r.keeper.open("")
 		return change, false, nil
 	case back.messages == 0:
@@ -76,18 +81,31 @@ func (r *recovery) step(ctx context.Context, now time.Time, state subscription.S
 	return change, true, err
 }
 
+// avoidsSkips reports whether skipping would do harm. A delivery limit counts each skip,
+// and a message without an ID may not be recognised when it comes again.
+func (r *recovery) avoidsSkips() bool { return r.profile.limit.applies || r.keeper.state().sawNoID }
+
+// mayHandBack reports whether the next subscription could get keyed messages back without harm.
+func (r *recovery) mayHandBack() bool {
+	return !r.profile.reorders || !r.rivals.keyed.Load() || r.rivals.present == instances || !r.avoidsSkips()
+}
+
 // makeRoom gets the next returned messages past a full window. It widens in small steps,
 // because each new message that it fetches is one more for the next recovery.
 func (r *recovery) makeRoom(state subscription.State, back heldBack, held int) window.Change {
-	sizer := r.profile.sizer
-	room := min(sizer.MostHeld()-held, max(sizer.Widest()/4, sizer.First()))
+	sizer, maySkip := r.profile.sizer, r.profile.maySkip && !back.sawNoID
+	most := sizer.MostHeld()
+	if r.avoidsSkips() && back.bytes < window.TargetBytes {
+		most = max(most, 3*window.MaxAdaptive) // even past a prefetch that the user set
+	}
+	room := min(most-held, max(sizer.Widest()/4, sizer.First()))
 	switch {
 	case back.skipping:
 	case r.mayWiden && room > 0:
 		return window.Change{Kind: window.Resize, Window: min(4*state.Window, room)}
-	case !r.profile.maySkip && state.Window < window.MaxAdaptive && back.bytes < window.TargetBytes:
+	case !maySkip && max(state.Window, held) < window.MaxAdaptive && back.bytes < window.TargetBytes:
 		return window.Change{Kind: window.Restart, Window: 2 * max(state.Window, held)}
-	case !r.profile.maySkip:
+	case !maySkip:
 		r.keeper.open("more messages were returned than fit in memory")
 		return window.Change{}
 	case state.Carried > 0: // skipping a message of an earlier consumer makes no room

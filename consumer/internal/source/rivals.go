@@ -15,7 +15,7 @@ const (
 	// closeLimit is longer than a queue takes to hear that a channel was closed.
 	closeLimit = time.Second
 	// The queue's consumers are counted at these intervals: while messages wait for the
-	// answer, and while other instances are known.
+	// answer, and otherwise.
 	quickCount, slowCount = 100 * time.Millisecond, 2 * time.Second
 )
 
@@ -84,22 +84,26 @@ func (r *rivals) beforeConsume(ctx context.Context, sub *subscription.Subscripti
 func (r *rivals) count(ctx context.Context, sub *subscription.Subscription, now time.Time) (next time.Duration, err error) {
 	interval := quickCount
 	switch {
-	case r.present == nobody || !r.keyed.Load():
+	case !r.keyed.Load():
 		return 0, nil
-	case r.present == instances:
+	case r.present != unknown:
 		interval = slowCount
 	}
 	if wait := interval - now.Sub(r.countedAt); wait > 0 {
 		return wait, nil
 	}
 	before := sub.State()
+	if r.present == nobody && before.Carried > 0 { // the broker counts the earlier consumers that hold them
+		r.countedAt = now
+		return interval, nil
+	}
 	counts, err := sub.Inspect(ctx)
 	switch {
 	case err != nil:
 		return 0, err
 	case counts.Consumers <= 1:
 		r.present = nobody
-	case now.After(r.deadline) || counts.Messages < r.ready && sub.State().Received == r.received: // someone else takes messages
+	case r.present == nobody || now.After(r.deadline) || counts.Messages < r.ready && sub.State().Received == r.received: // someone else takes messages
 		r.present = instances
 	}
 	r.ready, r.received, r.countedAt = 0, before.Received, now

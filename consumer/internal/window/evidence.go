@@ -46,10 +46,12 @@ func (u *surplus) check(e *estimate, s State, wanted int, limit time.Duration, c
 	if u.patience == 0 || s.Now.Sub(u.latest) > u.patience+mostPatience {
 		u.patience = settleTime
 	}
-	tooMuch := !s.Idle && s.Jobs >= 4*wanted+2*s.Delayed && e.timeFor(s.Jobs-s.Delayed) > limit
+	tooLong := !s.Idle && e.timeFor(s.Jobs-s.Delayed) > limit || e.timeForBlocked(s) > tooMuchKeyWork
+	tooMuch := tooLong && s.Jobs >= 4*wanted+2*s.Delayed
 	if !u.lasting.check(tooMuch, s.Now, u.patience, change) {
 		return false
 	}
+	change.Patience = 2 * time.Duration(e.lastRun.Load())
 	u.patience, u.latest = min(2*u.patience, mostPatience), s.Now
 	return true
 }

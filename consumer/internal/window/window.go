@@ -55,6 +55,8 @@ const (
 type Change struct {
 	Kind   Kind
 	Window int
+	// Patience is how long the running handlers may need to finish for a HandBack.
+	Patience time.Duration
 	// Recheck, if not zero, is how soon the decision can change by time alone.
 	Recheck time.Duration
 }
