@@ -64,7 +64,7 @@ func (p *Publisher) start() bool {
 	channels := new(channelList)
 	settler := &settler{config: p.config, tracker: p.tracker, channels: channels}
 	sender := &sender{client: p.client, config: p.config, tracker: p.tracker, channels: channels, freeChannels: p.txChannels.closeIdle}
-	leaveClient := p.client.BeforeClose(p.Close)
+	leaveClient := p.client.BeforeClose(p.closeForClient)
 	return p.client.Go(func() {
 		defer close(p.settlerEnded)
 		defer leaveClient()
@@ -87,9 +87,10 @@ func (p *Publisher) Guaranteed() bool { return p.config.mandatory() && !p.config
 // ctx ends first the error is ErrUnconfirmed, and the messages go on.
 //
 // Flush returns the failures of asynchronous messages, except those that were
-// read with Wait or Err. Each goroutine gets each failure once, until the one that
-// sent the message has got it. So nil means that none of the caller's messages has
-// failed since its last Flush, and an error can be about another goroutine's.
+// read with Wait or Err. Each goroutine that began before a failure's first report
+// gets it once, until the one that sent the message has got it. So nil means that
+// none of the caller's messages has failed since its last Flush, and an error can
+// be about another goroutine's.
 func (p *Publisher) Flush(ctx context.Context) error {
 	return p.tracker.unread.report(currentGoroutine(), p.tracker.drain(ctx))
 }
@@ -97,6 +98,16 @@ func (p *Publisher) Flush(ctx context.Context) error {
 // Close refuses new messages and then does as Flush does. If ctx ends first,
 // the messages that have no result fail. Close may be called more than once.
 func (p *Publisher) Close(ctx context.Context) error {
+	return p.tracker.unread.report(currentGoroutine(), p.shutDown(ctx))
+}
+
+// closeForClient runs on a goroutine that the caller of Client.Close has started.
+func (p *Publisher) closeForClient(ctx context.Context) error {
+	return p.tracker.unread.lastReport(parentGoroutine(), p.shutDown(ctx))
+}
+
+// shutDown ends the publisher. Its error is for the messages that had no result in time.
+func (p *Publisher) shutDown(ctx context.Context) error {
 	p.tracker.close()
 	p.endIntake()
 	err := errors.Join(p.tracker.drain(ctx), p.txChannels.drain(ctx))
@@ -114,7 +125,7 @@ func (p *Publisher) Close(ctx context.Context) error {
 		case <-grace.Done():
 		}
 	}
-	return p.tracker.unread.report(currentGoroutine(), err)
+	return err
 }
 
 // stop fails all that has no result, and tells the goroutines to end.

@@ -142,6 +142,19 @@ func (u *unreadFailures) report(caller goroutineID, unfinished error) error {
 	return err
 }
 
+// lastReport is report for Client.Close. It repeats a failure only if caller may
+// have sent the message and has not had it.
+func (u *unreadFailures) lastReport(caller goroutineID, unfinished error) error {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	due := slices.DeleteFunc(slices.Clone(u.sets), func(set *failureSet) bool {
+		return set.round < u.round && (!set.mayBeSentBy(caller) || u.hasHeard(listener{id: caller}, set))
+	})
+	err := joinSets(due, caller, unfinished)
+	u.endRound(caller, []listener{{id: caller}})
+	return err
+}
+
 // dueTo returns the sets that the calling goroutine gets, and the listeners that it
 // gets them as.
 //

@@ -56,3 +56,42 @@ func TestAReportedFailureDoesNotFailLaterRequestsForEver(t *testing.T) {
 		})
 	}
 }
+
+func TestClientCloseDoesNotRepeatAFailure(t *testing.T) {
+	client := testapp.Dial(t, sharedVhost(t).URL)
+	pub := testapp.Publisher(t, client, publisher.Config{})
+	flush := func() error { return pub.Flush(t.Context()) }
+	// The goroutine that closes begins before the report, and has not flushed.
+	reported, closed := make(chan struct{}), make(chan error)
+	go func() {
+		<-reported
+		closed <- client.Close(t.Context())
+	}()
+	var sender sync.WaitGroup
+	sender.Go(func() { publishAsync(t, pub, unroutable) })
+	sender.Wait()
+	wantFailure(t, flush(), publisher.ErrUnroutable)
+	close(reported)
+	rig.Must(t, <-closed)
+}
+
+func TestClientCloseReportsWhatOnlyOthersHaveHad(t *testing.T) {
+	client := testapp.Dial(t, sharedVhost(t).URL)
+	pub := testapp.Publisher(t, client, publisher.Config{})
+	publishAsync(t, pub, unroutable)
+	for range 32 * runtime.GOMAXPROCS(0) {
+		_ = onNewGoroutine(func() error { return pub.Flush(t.Context()) })
+	}
+	wantFailure(t, client.Close(t.Context()), publisher.ErrUnroutable)
+}
+
+func TestClientCloseDoesNotRepeatAFailureOfABigBatch(t *testing.T) {
+	client := testapp.Dial(t, sharedVhost(t).URL)
+	pub := testapp.Publisher(t, client, publisher.Config{})
+	for i := range manyMessages {
+		publishAsync(t, pub, toInbox(i))
+	}
+	publishAsync(t, pub, unroutable)
+	wantFailure(t, pub.Flush(t.Context()), publisher.ErrUnroutable)
+	rig.Must(t, client.Close(t.Context()))
+}
