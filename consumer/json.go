@@ -12,8 +12,8 @@ import (
 // JSON returns a Handler that decodes the body into a T for handle. A body that
 // does not decode is parked at once. [surehop.JSON] makes such messages.
 //
-// The body is UTF-8, or UTF-16 with a byte order mark. It may be compressed with
-// gzip, deflate or bzip2, as ContentEncoding says, from up to 64 MiB.
+// The body is UTF-8 or UTF-16, with or without a byte order mark. It may be compressed
+// with gzip, deflate or bzip2, as ContentEncoding says, from up to 64 MiB.
 func JSON[T any](handle func(ctx context.Context, d *surehop.Delivery, value T) error) Handler {
 	return func(ctx context.Context, d *surehop.Delivery) error {
 		var value T
