@@ -27,13 +27,14 @@ type Memory struct {
 	seeds    [2]maphash.Seed
 	born     time.Time
 
-	mu     sync.Mutex // guards the maps, which have no pointers, so the garbage collector skips them
+	mu     sync.Mutex // guards the fields below; their entries have no pointers for the garbage collector to follow
 	leases map[hash]lease
 	// When recent is full it replaces older, whose marks are forgotten.
-	recent, older map[hash]Digest
+	recent, older markTable
 }
 
-// hash stands for a Key. Its seeds are random, so a sender cannot cause a collision on purpose.
+// hash stands for a Key, and is never zero. Its seeds are random, so a sender cannot
+// cause a collision on purpose.
 type hash [2]uint64
 
 type lease struct {
@@ -51,8 +52,6 @@ func NewMemory(config MemoryConfig) (*Memory, error) {
 		seeds:    [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
 		born:     time.Now(),
 		leases:   map[hash]lease{},
-		recent:   map[hash]Digest{},
-		older:    map[hash]Digest{},
 	}, nil
 }
 
@@ -94,11 +93,11 @@ func (m *Memory) Complete(_ context.Context, mark Mark, owner Owner) error {
 	} else if _, done := m.done(h); done {
 		return nil
 	}
-	if len(m.recent) >= m.capacity {
-		clear(m.older)
+	if m.recent.len >= m.capacity {
+		m.older.clear()
 		m.recent, m.older = m.older, m.recent
 	}
-	m.recent[h] = mark.Digest
+	m.recent.put(h, mark.Digest, m.capacity)
 	if leased && held.owner != owner {
 		return ErrLeaseLost
 	}
@@ -120,13 +119,13 @@ func (m *Memory) Release(_ context.Context, key Key, owner Owner) error {
 func (m *Memory) Purge(context.Context) (more bool, err error) { return false, nil }
 
 func (m *Memory) hash(key Key) hash {
-	return hash{maphash.Comparable(m.seeds[0], key), maphash.Comparable(m.seeds[1], key)}
+	return hash{maphash.Comparable(m.seeds[0], key), maphash.Comparable(m.seeds[1], key) | 1}
 }
 
 func (m *Memory) done(h hash) (Digest, bool) {
-	digest, found := m.recent[h]
+	digest, found := m.recent.get(h)
 	if !found {
-		digest, found = m.older[h]
+		digest, found = m.older.get(h)
 	}
 	return digest, found
 }

@@ -24,7 +24,7 @@ func TestMemoryRemembersItsCapacityAndNoMoreThanTwiceThat(t *testing.T) {
 		if claim, _ := m.Claim(t.Context(), key(oldest), Owner{2}, time.Minute); claim != (Claim{Done, Digest(oldest)}) {
 			t.Fatalf("after key %d, key %d: %+v", n, oldest, claim)
 		}
-		if kept := len(m.recent) + len(m.older) + len(m.leases); kept > 2*capacity {
+		if kept := m.recent.len + m.older.len + len(m.leases); kept > 2*capacity {
 			t.Fatalf("%d entries are kept", kept)
 		}
 	}

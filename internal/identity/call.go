@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/surehop/surehop/internal/wire"
 )
@@ -42,8 +43,13 @@ type Call struct {
 	context.Context
 
 	consumer *Consumer
-	parents  []parent
-	first    [1]parent // spares a call with one message an allocation
+	first    parent
+	// rest is made on demand. Most calls have one message and publish nothing.
+	rest atomic.Pointer[callRest]
+}
+
+type callRest struct {
+	parents []parent // after the first
 
 	index       sync.Once
 	byID, byKey map[string]*origin
@@ -51,12 +57,21 @@ type Call struct {
 	siblings siblings
 }
 
+func (c *Call) more() *callRest {
+	if c.rest.Load() == nil {
+		c.rest.CompareAndSwap(nil, &callRest{})
+	}
+	return c.rest.Load()
+}
+
 type callKey struct{}
 
 // Begin starts a call with room for count messages. Add each before the handler runs.
 func (c *Consumer) Begin(ctx context.Context, count int) *Call {
 	call := &Call{Context: ctx, consumer: c}
-	call.parents = slices.Grow(call.first[:0], count)
+	if count > 1 {
+		call.more().parents = make([]parent, 0, count-1)
+	}
 	return call
 }
 
@@ -70,7 +85,11 @@ func (c *Call) Add(m *wire.Message, key string) {
 	case len(m.Body) > 0 && c.consumer.Key != nil:
 		origins.add(m.Body[:1], from)
 	}
-	c.parents = append(c.parents, parent{id: m.ID, key: key, origin: from})
+	if p := (parent{id: m.ID, key: key, origin: from}); c.first.origin == nil {
+		c.first = p
+	} else {
+		c.more().parents = append(c.more().parents, p)
+	}
 }
 
 // Value implements context.Context.
@@ -86,18 +105,19 @@ func (c *Call) originOf(m *wire.Message) *origin {
 	if m.ID == "" && c.consumer.Key == nil {
 		return nil
 	}
-	c.index.Do(func() {
-		c.byID, c.byKey = map[string]*origin{}, map[string]*origin{}
-		for _, p := range c.parents {
-			c.byID[p.id], c.byKey[p.key] = p.origin, p.origin
+	rest := c.more()
+	rest.index.Do(func() {
+		rest.byID, rest.byKey = map[string]*origin{}, map[string]*origin{}
+		for _, p := range append(rest.parents, c.first) {
+			rest.byID[p.id], rest.byKey[p.key] = p.origin, p.origin
 		}
-		delete(c.byID, "")
-		delete(c.byKey, "")
+		delete(rest.byID, "")
+		delete(rest.byKey, "")
 	})
-	if from := c.byID[m.ID]; from != nil {
+	if from := rest.byID[m.ID]; from != nil {
 		return from
 	}
-	return c.byKey[c.keyOf(m)]
+	return rest.byKey[c.keyOf(m)]
 }
 
 func (c *Call) keyOf(m *wire.Message) string {

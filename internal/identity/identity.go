@@ -56,7 +56,7 @@ func forward(m *wire.Message, from *origin, call *Call, due time.Time) {
 	dropRoute(m, from)
 	route := fmt.Appendf(nil, "%q", [...]string{from.hop, from.scope, m.Exchange, m.RoutingKey, m.Type})
 	if call != nil {
-		if number := call.siblings.number(step{call.keyOf(m), string(route)}, m, due); number > 0 {
+		if number := call.more().siblings.number(step{call.keyOf(m), string(route)}, m, due); number > 0 {
 			route = strconv.AppendInt(route, int64(number), 10)
 		}
 	}

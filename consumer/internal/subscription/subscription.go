@@ -143,9 +143,16 @@ func (s *Subscription) Consume(ctx context.Context, c Consumer) error {
 }
 
 func (s *Subscription) read(deliveries <-chan amqp.Delivery, consumer int, c Consumer) {
-	var d amqp.Delivery
+	var (
+		d     amqp.Delivery
+		spare []Receipt // allocated together, to save time
+	)
 	for d = range deliveries {
-		r := &Receipt{subscription: s, tag: d.DeliveryTag, consumer: consumer}
+		if len(spare) == 0 {
+			spare = make([]Receipt, 8)
+		}
+		r := &spare[0]
+		spare, r.subscription, r.tag, r.consumer = spare[1:], s, d.DeliveryTag, consumer
 		r.offset, _ = d.Headers[wire.HeaderStreamOffset].(int64)
 		s.delivering.Store(true)
 		full := !c.AutoAck && s.receive(r)

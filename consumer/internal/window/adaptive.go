@@ -7,7 +7,7 @@ const (
 	// wider window in bursts, and it and the consumer then wait for each other.
 	fastAhead = 2048
 	// maxGrowth bounds one step, so that a few quick messages do not claim a whole queue.
-	maxGrowth = 8
+	maxGrowth = 16
 	// rereadTime is how long a stream's window stays narrow after an overflow.
 	rereadTime = 5 * time.Minute
 )

@@ -23,7 +23,7 @@ type estimate struct {
 	pace    average      // nanoseconds for which a message occupies a worker
 	size    average      // bytes
 	handled atomic.Int64 // the messages behind pace
-	lastRun atomic.Int64 // nanoseconds
+	lastRun atomic.Int64 // whole seconds
 	// leastSize stands in for a smaller size.
 	leastSize atomic.Int64
 }
@@ -38,7 +38,9 @@ func (e *estimate) ObserveSize(bytes int) { e.size.add(bytes) }
 // ObserveRun implements Sizer.
 func (e *estimate) ObserveRun(took time.Duration, messages int) {
 	e.pace.add(int(took) / messages)
-	e.lastRun.Store(int64(took))
+	if seconds := int64(took / time.Second); seconds != e.lastRun.Load() {
+		e.lastRun.Store(seconds)
+	}
 	e.handled.Add(int64(messages))
 }
 
@@ -85,10 +87,13 @@ func (e *estimate) crowded(s State) bool {
 type average struct{ value atomic.Int64 }
 
 func (a *average) add(sample int) {
-	if old := a.get(); old > 0 {
+	old := a.get()
+	if old > 0 {
 		sample = old + (sample-old)/16
 	}
-	a.value.Store(int64(max(sample, 1)))
+	if sample = max(sample, 1); sample != old { // a write would slow the other cores
+		a.value.Store(int64(sample))
+	}
 }
 
 func (a *average) get() int { return int(a.value.Load()) }

@@ -51,7 +51,7 @@ func (u *surplus) check(e *estimate, s State, wanted int, limit time.Duration, c
 	if !u.lasting.check(tooMuch, s.Now, u.patience, change) {
 		return false
 	}
-	change.Patience = 2 * time.Duration(e.lastRun.Load())
+	change.Patience = 2 * time.Duration(e.lastRun.Load()) * time.Second
 	u.patience, u.latest = min(2*u.patience, mostPatience), s.Now
 	return true
 }

@@ -41,7 +41,7 @@ func TestAdaptiveWindowFollowsPaceSizeAndBlockedJobs(t *testing.T) {
 	for name, c := range map[string]situation{
 		"nothing known":            {0, 0, 1000, 3, load{}, 0, Keep, 0},
 		"slow":                     {s, 9, 1000, 3, load{}, 0, Keep, 0},
-		"fast, in steps":           {µs, 3, 1000, 3, load{}, 0, Resize, 24},
+		"fast, in steps":           {µs, 3, 1000, 3, load{}, 0, Resize, 48},
 		"fast, but only a few":     {µs, 20, 1000, 24, load{}, 0, Keep, 0},
 		"fast, to the limit":       {µs, 800, 1000, 768, load{}, 0, Resize, 3 + fastAhead},
 		"fast, with work in hand":  {ms, 99, 1000, 10, load{Jobs: 300}, 0, Keep, 0},
