@@ -87,7 +87,11 @@ func (r *recovery) avoidsSkips() bool { return r.profile.limit.applies || r.keep
 
 // mayHandBack reports whether the next subscription could get keyed messages back without harm.
 func (r *recovery) mayHandBack() bool {
-	return !r.profile.reorders || !r.rivals.keyed.Load() || r.rivals.present == instances || !r.avoidsSkips()
+	if r.profile.reorders && r.rivals.keyed.Load() && r.rivals.present != instances && r.avoidsSkips() {
+		r.rivals.doubted = true // beside another instance, no order is restored
+		return false
+	}
+	return true
 }
 
 // makeRoom gets the next returned messages past a full window. It widens in small steps,

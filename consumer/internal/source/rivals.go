@@ -40,6 +40,9 @@ type rivals struct {
 	present others
 	// counted says that present comes from the broker.
 	counted bool
+	// doubted asks for one more count although nobody was there. Further counts would gain
+	// little, and one that a busy queue answers late ends the subscription.
+	doubted bool
 	// An unknown consumer that is still there at deadline is an instance.
 	deadline time.Time
 	// wereFull says that they had no room when this subscription began.
@@ -76,6 +79,7 @@ func (r *rivals) beforeConsume(ctx context.Context, sub *subscription.Subscripti
 			r.present, r.deadline = unknown, now.Add(staleLimit)
 		}
 		r.counted, r.wereFull, r.ready, r.received, r.countedAt = true, counts.Messages > 0, 0, 0, now
+		r.doubted = true // another instance may be starting too
 		return nil
 	}
 }
@@ -84,7 +88,7 @@ func (r *rivals) beforeConsume(ctx context.Context, sub *subscription.Subscripti
 func (r *rivals) count(ctx context.Context, sub *subscription.Subscription, now time.Time) (next time.Duration, err error) {
 	interval := quickCount
 	switch {
-	case !r.keyed.Load():
+	case !r.keyed.Load() || r.present == nobody && !r.doubted:
 		return 0, nil
 	case r.present != unknown:
 		interval = slowCount
@@ -93,12 +97,12 @@ func (r *rivals) count(ctx context.Context, sub *subscription.Subscription, now 
 		return wait, nil
 	}
 	before := sub.State()
-	if r.present == nobody && before.Carried > 0 { // the broker counts the earlier consumers that hold them
-		r.countedAt = now
+	// The answer must not wait behind deliveries, or count earlier consumers that hold messages.
+	if r.present == nobody && (!before.Full || before.Carried > 0) {
 		return interval, nil
 	}
 	counts, err := sub.Inspect(ctx)
-	switch {
+	switch r.doubted = false; {
 	case err != nil:
 		return 0, err
 	case counts.Consumers <= 1:

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
+	"log/slog"
 	"os"
 	"os/signal"
 	"regexp"
@@ -23,6 +25,8 @@ func main() {
 }
 
 func run() error {
+	// Some cases fail messages on purpose. Their warnings are still formatted, as they are for users.
+	slog.SetDefault(slog.New(slog.NewTextHandler(io.Discard, nil)))
 	runtime.MemProfileRate = 0 // on only while Surehop's side is timed
 	opts := bench.Options{Cases: new(regexp.Regexp), Ways: new(regexp.Regexp), Progress: os.Stderr}
 	flag.TextVar(opts.Cases, "run", regexp.MustCompile(""), "run the cases that match this `pattern`; see -list")
