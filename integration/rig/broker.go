@@ -53,7 +53,22 @@ func StartBroker(ctx context.Context, cfg BrokerConfig) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.Nodes[0], nil
+	b := c.Nodes[0]
+	if err := poll(ctx, func() error { return b.WithChannel(ctx, "/", deleteEmptyQueue) }); err != nil {
+		return nil, errors.Join(err, b.Close())
+	}
+	return b, nil
+}
+
+// deleteEmptyQueue fails until the node has finished its start. Before that it serves
+// clients, but takes its own classic queues for crashed when one is deleted.
+func deleteEmptyQueue(ch *amqp.Channel) error {
+	const name = "rig-start"
+	if _, err := ch.QueueDeclare(name, true, false, false, false, amqp.Table{"x-queue-type": "classic"}); err != nil {
+		return err
+	}
+	_, err := ch.QueueDelete(name, false, true, false)
+	return err
 }
 
 // Close ends the node, with the rest of its cluster, and removes its data.
