@@ -147,6 +147,10 @@ func TestPrivateBroker(t *testing.T) {
 		}
 		closed = v.Channel(t).NotifyClose(make(chan *amqp.Error, 1))
 		rig.Must(t, b.Stop(ctx))
-		wantCode(t, <-closed, amqp.ConnectionForced)
+		<-closed
+		// The broker resets the socket at once, so a client may see that before the reason.
+		log, err := b.Log(ctx)
+		rig.Must(t, err)
+		rig.Want(t, "the broker closed the connection itself", strings.Contains(log, "forced connection closure with reason 'shutdown'"), true)
 	})
 }
