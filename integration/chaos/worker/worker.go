@@ -85,7 +85,8 @@ func (w *worker) live() error {
 	defer w.ledger.WatchStalls()()
 
 	own := goleak.IgnoreCurrent()
-	if err := w.serve(ctx); err != nil {
+	// A SIGTERM can come while the worker still connects or declares.
+	if err := w.serve(ctx); err != nil && (ctx.Err() == nil || !errors.Is(err, context.Canceled)) {
 		return err
 	}
 	w.flushEvents()
