@@ -147,7 +147,9 @@ func TestPrivateBroker(t *testing.T) {
 		}
 		closed = v.Channel(t).NotifyClose(make(chan *amqp.Error, 1))
 		rig.Must(t, b.Stop(ctx))
-		<-closed
+		if <-closed == nil {
+			t.Error("the channel ended without an error")
+		}
 		// The broker resets the socket at once, so a client may see that before the reason.
 		log, err := b.Log(ctx)
 		rig.Must(t, err)
